@@ -1,0 +1,106 @@
+//! The in-process cache behind [`Client::max_age`](super::Client::max_age).
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use redis::Value;
+
+use super::Shared;
+use crate::Result;
+use crate::net::Gate;
+use crate::wire::Answer;
+
+const ENTRY_OVERHEAD_BYTES: usize = 192;
+
+pub enum Cached {
+    Value(Arc<Value>),
+    Answer(Answer),
+}
+
+pub struct Entry {
+    pub content: Cached,
+    /// The content was right at this moment or later.
+    as_of: Instant,
+    is_refreshing: AtomicBool,
+}
+
+/// Fetches content, and says as of when it is right.
+pub type Fetch = BoxFuture<'static, Result<(Cached, Instant)>>;
+
+#[derive(Clone)]
+struct Bytes;
+
+impl quick_cache::Weighter<Vec<u8>, Arc<Entry>> for Bytes {
+    fn weight(&self, name: &Vec<u8>, entry: &Arc<Entry>) -> u64 {
+        let content = match &entry.content {
+            Cached::Value(value) => value_bytes(value),
+            Cached::Answer(answer) => answer.bytes(),
+        };
+        (ENTRY_OVERHEAD_BYTES + name.len() + content) as u64
+    }
+}
+
+fn value_bytes(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::BulkString(bytes) => bytes.len(),
+            Value::SimpleString(text) | Value::VerbatimString { text, .. } => text.len(),
+            Value::Array(items) | Value::Set(items) => items.iter().map(value_bytes).sum(),
+            Value::Map(pairs) => pairs.iter().map(|(key, value)| value_bytes(key) + value_bytes(value)).sum(),
+            _ => 0,
+        }
+}
+
+pub struct Cache {
+    entries: quick_cache::sync::Cache<Vec<u8>, Arc<Entry>, Bytes, foldhash::quality::RandomState>,
+    misses: Gate,
+}
+
+impl Cache {
+    pub fn new(bytes: u64) -> Self {
+        // Few shards, since one entry must fit in one of them.
+        let mut options = quick_cache::OptionsBuilder::new();
+        let options = options.shards(4).estimated_items_capacity(10_000).weight_capacity(bytes).build();
+        let options = options.expect("both capacities are set");
+        let entries = quick_cache::sync::Cache::with_options(options, Bytes, Default::default(), Default::default());
+        Self { entries, misses: Gate::default() }
+    }
+}
+
+impl Shared {
+    /// The answer to the read of `key` called `name`, at most `max_age` old.
+    pub(super) async fn cached(self: &Arc<Self>, key: &[u8], name: &[u8], max_age: Duration, fetch: impl Fn() -> Fetch) -> Result<Arc<Entry>> {
+        let now = Instant::now();
+        let young = |now: Instant| {
+            let entry = self.cache.entries.get(name)?;
+            let age = now.saturating_duration_since(entry.as_of);
+            (age <= max_age && !self.heat.of(key).is_written_since(entry.as_of)).then_some((entry, age))
+        };
+        if let Some((entry, age)) = young(now) {
+            if age > max_age - max_age / 4 && !entry.is_refreshing.swap(true, Relaxed) {
+                tokio::spawn(self.clone().fill(name.to_vec(), fetch()));
+            }
+            return Ok(entry);
+        }
+        Box::pin(async {
+            let _first = self.cache.misses.enter(name, now + self.timeout).await?;
+            match young(Instant::now()) {
+                Some((entry, _)) => Ok(entry),
+                None => self.clone().fill(name.to_vec(), fetch()).await,
+            }
+        })
+        .await
+    }
+
+    async fn fill(self: Arc<Self>, name: Vec<u8>, fetch: Fetch) -> Result<Arc<Entry>> {
+        let (content, as_of) = fetch.await?;
+        let entry = Arc::new(Entry { content, as_of, is_refreshing: AtomicBool::new(false) });
+        if self.cache.entries.peek(&name).is_none_or(|newest| newest.as_of <= as_of) {
+            self.cache.entries.insert(name, entry.clone());
+        }
+        Ok(entry)
+    }
+}

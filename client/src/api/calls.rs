@@ -1,0 +1,189 @@
+//! What the handles of counters, stock and leaderboards share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::cache::Cached;
+use super::{Client, Name, Shared};
+use crate::placement::sub_key;
+use crate::wire::{self, Answer, Call, Creation, Item, ItemOp, Outcome, Scanned};
+use crate::{Error, Result, split};
+
+/// Larger increments go alone, so that no sum overflows and none takes others down with it.
+const MAX_MERGED_INCREMENT: u64 = 1 << 32;
+const SCAN_BATCH: u64 = 1000;
+
+/// A split key, and how to create it.
+#[derive(Clone)]
+pub struct Handle {
+    pub client: Client,
+    key: Arc<[u8]>,
+    pub creation: Creation,
+}
+
+impl Shared {
+    /// Makes the call from this process, straight to the parts.
+    async fn run(&self, key: &[u8], call: &Call, near: Option<u16>, started: Instant) -> Result<Answer> {
+        let cached = self.manifests.get(key);
+        let mut known = cached.clone();
+        let answer = split::run(&self.net(started), key, &mut known, call, near).await;
+        match known {
+            Some(manifest) if cached.is_none_or(|cached| !Arc::ptr_eq(&cached, &manifest)) => {
+                self.manifests.insert(key.to_vec(), manifest);
+            }
+            _ => {}
+        }
+        answer
+    }
+
+    /// Has home make the call.
+    pub(super) async fn delegate(&self, key: &[u8], call: Call) -> Result<Answer> {
+        let _writing = (!call.is_read()).then(|| self.heat.of(key).writing());
+        split::delegate(&self.net(Instant::now()), key, call, None).await
+    }
+
+    /// A read that may be `max_age` old. A node's cache may spend half of that, and this process the rest.
+    async fn run_aged(self: Arc<Self>, key: Arc<[u8]>, call: Call, max_age: Duration) -> Result<(Cached, Instant)> {
+        let asked = Instant::now();
+        let node_ms = u64::try_from(max_age.as_millis() / 2).unwrap_or(u64::MAX);
+        if let Some(as_of) = asked.checked_sub(Duration::from_millis(node_ms))
+            && node_ms > 0
+            && !self.heat.of(&key).is_written_since(as_of)
+            && let Some((_, slot, _)) = self.holder(&key, None, asked)
+            && let Ok(answer) = split::delegate(&self.net(asked), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
+        {
+            return Ok((Cached::Answer(answer), as_of));
+        }
+        Ok((Cached::Answer(self.run(&key, &call, None, asked).await?), asked))
+    }
+}
+
+impl Handle {
+    pub fn new(client: &Client, key: Name) -> Self {
+        Self { client: client.clone(), key: Arc::from(&*key), creation: Creation::default() }
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.client.shared
+    }
+
+    pub async fn delegate(&self, call: Call) -> Result<Answer> {
+        self.shared().delegate(&self.key, call).await
+    }
+
+    pub async fn run(&self, call: Call) -> Result<Answer> {
+        let _writing = (!call.is_read()).then(|| self.shared().heat.of(&self.key).writing());
+        Box::pin(self.shared().run(&self.key, &call, None, Instant::now())).await
+    }
+
+    /// A read of all parts, from the cache if the client accepts an age.
+    pub async fn read<T>(&self, call: Call, take: impl FnOnce(&Answer) -> Option<T>) -> Result<T> {
+        let taken = match self.client.max_age {
+            None => take(&self.run(call).await?),
+            Some(max_age) => {
+                // No Redis command has an empty name, so this is unlike the name of any value's read.
+                let name = Name::default().with(&self.key).with(b"").with(&wire::encode(&call));
+                let fetch = || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
+                match &self.shared().cached(&self.key, &name, max_age, fetch).await?.content {
+                    Cached::Answer(answer) => take(answer),
+                    Cached::Value(_) => None,
+                }
+            }
+        };
+        taken.ok_or_else(Error::unexpected)
+    }
+
+    pub async fn number(&self, call: Call) -> Result<Option<i64>> {
+        self.read(call, |answer| if let Answer::Number(number) = answer { Some(*number) } else { None }).await
+    }
+
+    /// Calls merge only if they would create the key alike.
+    fn queue_name(&self, part: u64) -> Name {
+        let mut name = Name::of(&*self.key);
+        let Creation { ttl_s, parts } = self.creation;
+        for field in [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part] {
+            name.0.extend_from_slice(&field.to_le_bytes());
+        }
+        name
+    }
+
+    pub async fn incr(&self, by: i64) -> Result<()> {
+        if by.unsigned_abs() > MAX_MERGED_INCREMENT {
+            return self.run(Call::Incr { by, creation: self.creation }).await.map(drop);
+        }
+        let make_run = || {
+            let handle = self.clone();
+            move |amounts: Vec<i64>, started| {
+                let Self { client, key, creation } = handle.clone();
+                async move {
+                    let mark = client.shared.heat.of(&key);
+                    let _writing = mark.writing();
+                    let near = client.shared.holder(&key, None, started).map(|(_, slot, _)| slot);
+                    let call = Call::Incr { by: amounts.iter().sum(), creation };
+                    vec![client.shared.run(&key, &call, near, started).await.map(drop); amounts.len()]
+                }
+                .boxed()
+            }
+        };
+        self.shared().increments.submit(&self.queue_name(0), by, Instant::now(), make_run).await
+    }
+
+    /// One call about a buyer or member. Concurrent ones of a sort, for one part, share a request.
+    pub async fn item(&self, name: &Name, op: ItemOp, started: Instant) -> Result<Outcome> {
+        let part = self.shared().manifests.get(&*self.key).map_or(0, |manifest| manifest.source(name).id);
+        let queue = self.queue_name(part).with(op.command().as_bytes());
+        let make_run = || {
+            let handle = self.clone();
+            move |items: Vec<Item>, started| {
+                let handle = handle.clone();
+                async move {
+                    let count = items.len();
+                    handle.items(items, started).await.unwrap_or_else(|error| vec![Err(error); count])
+                }
+                .boxed()
+            }
+        };
+        self.shared().items.submit(&queue, Item { name: name.bytes(), op }, started, make_run).await
+    }
+
+    pub async fn items(&self, items: Vec<Item>, started: Instant) -> Result<Vec<Result<Outcome>>> {
+        let call = Call::Items { items, creation: self.creation };
+        let _writing = (!call.is_read()).then(|| self.shared().heat.of(&self.key).writing());
+        let Answer::Outcomes(outcomes) = self.shared().run(&self.key, &call, None, started).await? else {
+            return Err(Error::unexpected());
+        };
+        let result = |outcome| if let Outcome::Failed(error) = outcome { Err(error) } else { Ok(outcome) };
+        Ok(outcomes.into_iter().map(result).collect())
+    }
+
+    pub async fn scan(&self, kind: crate::manifest::Kind, cursor: u64) -> Result<(u64, Scanned)> {
+        match self.run(Call::Scan { kind, cursor, count: SCAN_BATCH, pattern: None }).await? {
+            Answer::Scanned(cursor, found) => Ok((cursor, found)),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.shared().timeout
+    }
+}
+
+/// The two options that every handle has for creating its key.
+macro_rules! creation_options {
+    () => {
+        /// If this handle creates the key, it expires after this long, rounded up to whole seconds.
+        pub fn expire_in(mut self, after: std::time::Duration) -> Self {
+            self.handle.creation.ttl_s = Some(super::seconds(after));
+            self
+        }
+
+        /// If this handle creates the key, it gets at most this many parts, in place of one a shard.
+        pub fn parts(mut self, parts: usize) -> Self {
+            self.handle.creation.parts = Some(parts.min(crate::manifest::MAX_PARTS));
+            self
+        }
+    };
+}
+pub(super) use creation_options;

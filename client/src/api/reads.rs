@@ -1,0 +1,178 @@
+//! Reads of values: straight home while a key is cold, over every shard once it is hot.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use redis::{Cmd, FromRedisValue, ToSingleRedisArg, Value};
+
+use super::cache::Cached;
+use super::{Client, Name, Shared, command, unwrap_key};
+use crate::net::{Lane, Node, Router};
+use crate::placement::{row_of_id, sub_key};
+use crate::{Error, Result};
+
+/// A process stays with one node for this many requests, so that a slow reader finds a copy there.
+const REQUESTS_A_NODE: u32 = 32;
+/// How long a holder may take before another is asked.
+const HOLDER_TIMEOUT: Duration = Duration::from_millis(200);
+const SHUN_WITHOUT_MODULE: Duration = Duration::from_secs(5);
+/// A holder that takes this long, twice running, is left alone for a while.
+const SLOW_READ: Duration = Duration::from_millis(20);
+/// While this process keeps writing a key, each copy would be revoked before it paid off.
+const WRITE_SHADOW: Duration = Duration::from_millis(10);
+
+/// A read of one key.
+#[derive(Clone, Copy)]
+struct Read<'a> {
+    key: &'a [u8],
+    /// The command and its arguments after the key; none for `GET`.
+    words: &'a [&'a [u8]],
+    /// The plan row to ask first.
+    row: Option<usize>,
+}
+
+impl Read<'_> {
+    fn command(self, name: &[u8]) -> Cmd {
+        let mut command = command(if self.words.is_empty() { "HOTSPLIT.GET" } else { "HOTSPLIT.READ" }, name);
+        for word in self.words {
+            command.arg(word);
+        }
+        command
+    }
+
+    fn name(self) -> Name {
+        self.words.iter().fold(Name::default().with(self.key), |name, word| name.with(word))
+    }
+
+    /// Whether two callers may be given one answer. They may not share a draw or a clock reading.
+    fn is_repeatable(self) -> bool {
+        let has = |name: &[u8], part: &[u8]| name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
+        self.words.first().is_none_or(|name| !has(name, b"rand") && !has(name, b"ttl"))
+    }
+}
+
+#[derive(Clone)]
+struct OwnedRead {
+    shared: Arc<Shared>,
+    key: Arc<[u8]>,
+    words: Arc<[Vec<u8>]>,
+    row: Option<usize>,
+}
+
+impl OwnedRead {
+    fn new(shared: &Arc<Shared>, read: Read) -> Self {
+        let words = read.words.iter().map(|word| word.to_vec()).collect();
+        Self { shared: shared.clone(), key: read.key.into(), words, row: read.row }
+    }
+
+    async fn spread(self, started: Instant) -> Result<Arc<Value>> {
+        let words: Vec<&[u8]> = self.words.iter().map(Vec::as_slice).collect();
+        self.shared.spread(Read { key: &self.key, words: &words, row: self.row }, started).await.map(Arc::new)
+    }
+}
+
+fn convert<T: FromRedisValue>(value: Arc<Value>) -> Result<T> {
+    Ok(Arc::try_unwrap(value).map_or_else(|shared| T::from_redis_value_ref(&shared), T::from_redis_value)?)
+}
+
+impl Client {
+    /// Reads a string value, as `GET` does. The answer is never stale, whichever node gives it.
+    ///
+    #[doc = example!(r#"client.set("doc:get", "hello").await?;
+assert_eq!(client.get::<String>("doc:get").await?, "hello");
+assert_eq!(client.get::<Option<String>>("doc:get-missing").await?, None);"#)]
+    pub async fn get<T: FromRedisValue>(&self, key: impl ToSingleRedisArg) -> Result<T> {
+        self.read_as(Read { key: &Name::key(key), words: &[], row: None }).await
+    }
+
+    /// As [`get`](Self::get), from the plan row that serves this business id.
+    ///
+    #[doc = example!(r#"client.set("doc:get-by-id", "hello").await?;
+let user_id = 1234;
+assert_eq!(client.get_by_id::<String>("doc:get-by-id", user_id).await?, "hello");"#)]
+    pub async fn get_by_id<T: FromRedisValue>(&self, key: impl ToSingleRedisArg, id: impl ToSingleRedisArg) -> Result<T> {
+        let row = row_of_id(&Name::of(id), self.shared.router.topology().shards());
+        self.read_as(Read { key: &Name::key(key), words: &[], row: Some(row) }).await
+    }
+
+    /// Runs a Redis command that reads one key, of any type. The reply is in its RESP3 form.
+    ///
+    #[doc = example!(r#"use hotsplit::redis::Cmd;
+client.write::<()>(&Cmd::hset("doc:read", "title", "Hello")).await?;
+let page: std::collections::HashMap<String, String> = client.read(&Cmd::hgetall("doc:read")).await?;
+assert_eq!(page["title"], "Hello");"#)]
+    pub async fn read<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let (key, words) = unwrap_key(command)?;
+        self.read_as(Read { key: &key, words: &words, row: None }).await
+    }
+
+    async fn read_as<T: FromRedisValue>(&self, read: Read<'_>) -> Result<T> {
+        let shared = &self.shared;
+        if let Some(max_age) = self.max_age.filter(|_| read.is_repeatable()) {
+            let fetch = || {
+                let (read, asked) = (OwnedRead::new(shared, read), Instant::now());
+                read.spread(asked).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
+            };
+            return match &shared.cached(read.key, &read.name(), max_age, fetch).await?.content {
+                Cached::Value(value) => Ok(T::from_redis_value_ref(value)?),
+                Cached::Answer(_) => Err(Error::unexpected()),
+            };
+        }
+        let now = Instant::now();
+        if !shared.heat.of(read.key).touch(now) || !read.is_repeatable() {
+            let command = read.command(read.key);
+            return Ok(T::from_redis_value(Box::pin(shared.send_home(read.key, &command, false, now)).await?)?);
+        }
+        let name = read.name().with(&read.row.map_or(0, |row| row + 1).to_le_bytes());
+        let make_run = || {
+            let read = OwnedRead::new(shared, read);
+            move |callers: Vec<()>, started| read.clone().spread(started).map(move |value| vec![value; callers.len()]).boxed()
+        };
+        convert(shared.reads.submit(&name, (), now, make_run).await?)
+    }
+}
+
+impl Shared {
+    /// Asks a holder, then another, then home.
+    async fn spread(self: &Arc<Self>, read: Read<'_>, started: Instant) -> Result<Value> {
+        let mark = self.heat.of(read.key);
+        let is_being_written = started.checked_sub(WRITE_SHADOW).is_some_and(|since| mark.is_written_since(since));
+        let attempts = if is_being_written || (read.row.is_none() && !mark.touch(started)) { 0 } else { 2 };
+        for attempt in 0..attempts {
+            let asked = Instant::now();
+            let Some((node, slot, lane)) = self.holder(read.key, read.row.filter(|_| attempt == 0), asked) else { break };
+            let deadline = (asked + HOLDER_TIMEOUT).min(started + self.timeout);
+            match Router::send_to(&node, lane, &read.command(&sub_key(read.key, slot)), deadline).await {
+                Ok(value) => {
+                    node.note_pace(asked.elapsed() > SLOW_READ);
+                    return Ok(value);
+                }
+                Err(error @ Error::WrongType(_)) => return Err(error),
+                Err(Error::ModuleMissing(_)) => node.shun(SHUN_WITHOUT_MODULE),
+                // Home will say the same, or else the fault lies with this holder alone.
+                Err(Error::NoPerm(_) | Error::Invalid(_)) => break,
+                Err(_) => self.router.refresh_soon(None),
+            }
+        }
+        self.send_home(read.key, &read.command(read.key), false, started).await
+    }
+
+    /// A healthy node to read `key` from, a slot that it serves, and the lane to use.
+    pub(super) fn holder(&self, key: &[u8], row: Option<usize>, now: Instant) -> Option<(Arc<Node>, u16, Lane)> {
+        let map = self.router.map(now);
+        let readers = if self.reads_replicas { &map.readers[..] } else { map.readers.get(..map.topology.shards())? };
+        if readers.len() < 2 {
+            return None;
+        }
+        if let Some(&slot) = row.and_then(|row| map.topology.plan(key, row + 1).last().copied()).as_ref() {
+            let node = &map.nodes[map.topology.owner_index(slot)?];
+            if !node.is_shunned(now) {
+                return Some((node.clone(), slot, Lane::Copy));
+            }
+        }
+        let first = self.heat.of(key).next_turn(REQUESTS_A_NODE) % readers.len();
+        let reader = readers[first..].iter().chain(&readers[..first]).find(|reader| !reader.node.is_shunned(now))?;
+        Some((reader.node.clone(), reader.slot, if reader.is_replica { Lane::Replica } else { Lane::Copy }))
+    }
+}

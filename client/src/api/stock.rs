@@ -1,0 +1,233 @@
+use std::time::{Duration, Instant};
+
+use redis::ToSingleRedisArg;
+
+use super::calls::{Handle, creation_options};
+use super::{Client, Name, millis};
+use crate::manifest::Kind;
+use crate::wire::{Call, ItemOp, Order, Outcome, Scanned};
+use crate::{Error, Result};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Units that buyers claim, spread over every shard and never oversold.
+///
+#[doc = example!(r#"use hotsplit::Claim;
+let coupons = client.stock("doc:stock").limit(2).replicas(0).expire_in(Duration::from_secs(60)).parts(2);
+coupons.create(2).await?;
+assert_eq!(coupons.claim("ada", "order-1").await?, Claim::Granted);
+assert_eq!(coupons.claim("ada", "order-2").await?, Claim::Granted);
+assert_eq!(coupons.claim("ada", "order-3").await?, Claim::Limit);
+assert_eq!(coupons.claim("bob", "order-1").await?, Claim::SoldOut);"#)]
+#[derive(Clone)]
+pub struct Stock {
+    handle: Handle,
+    limit: u64,
+    replicas: Option<u32>,
+}
+
+/// How a claim ended. [`Stock`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Claim {
+    /// The order holds its units.
+    Granted,
+    /// The buyer would pass the limit.
+    Limit,
+    /// At some moment during the call, the whole stock had too few units.
+    SoldOut,
+    /// The order was released, or its hold ran out.
+    Released,
+}
+
+/// How a confirmation ended. [`Stock::confirm`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Confirm {
+    /// The order keeps its units.
+    Confirmed,
+    /// Too late: the order was released, or its hold ran out.
+    Released,
+}
+
+/// The terms of a claim. [`Stock::claim_with`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClaimOptions {
+    /// All of them are granted, or none. 1 by default.
+    pub units: u64,
+    /// The order is released unless it is confirmed within this time.
+    pub hold: Option<Duration>,
+}
+
+impl Default for ClaimOptions {
+    fn default() -> Self {
+        Self { units: 1, hold: None }
+    }
+}
+
+impl Client {
+    /// The stock at `key`. This sends nothing: [`Stock::create`] creates it.
+    ///
+    #[doc = example!(r#"assert_eq!(client.stock("doc:no-stock").left().await?, None);"#)]
+    pub fn stock(&self, key: impl ToSingleRedisArg) -> Stock {
+        Stock { handle: Handle::new(self, Name::key(key)), limit: 1, replicas: None }
+    }
+}
+
+impl Stock {
+    creation_options!();
+
+    /// If this handle creates the stock, one buyer may hold this many units. 1 by default.
+    pub fn limit(self, limit: u64) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// If this handle creates the stock, a grant waits until this many replicas have it. By default
+    /// that is one, where the shard has one that has not failed.
+    pub fn replicas(self, replicas: u32) -> Self {
+        Self { replicas: Some(replicas), ..self }
+    }
+
+    /// Creates the stock. Fails if the key exists.
+    ///
+    #[doc = example!(r#"client.stock("doc:create").create(100).await?;
+assert!(client.stock("doc:create").create(100).await.is_err());"#)]
+    pub async fn create(&self, units: u64) -> Result<()> {
+        let Self { limit, replicas, .. } = *self;
+        self.handle.delegate(Call::Stock { units, limit, replicas, creation: self.handle.creation }).await.map(drop)
+    }
+
+    /// Claims one unit. The order id makes it safe to repeat, so it is retried until the deadline.
+    ///
+    /// After [`Error::Unknown`], claim again with the same order id, or release it.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:claim");
+stock.create(10).await?;
+for _ in 0..2 {
+    assert_eq!(stock.claim("ada", "order-1").await?, hotsplit::Claim::Granted);
+}
+assert_eq!(stock.left().await?, Some(9));"#)]
+    pub async fn claim(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg) -> Result<Claim> {
+        self.claim_with(buyer, order, ClaimOptions::default()).await
+    }
+
+    /// As [`claim`](Self::claim), for several units or as a hold.
+    ///
+    #[doc = example!(r#"let seats = client.stock("doc:claim-with").limit(4);
+seats.create(10).await?;
+let cart = hotsplit::ClaimOptions { units: 3, hold: Some(Duration::from_secs(600)) };
+assert_eq!(seats.claim_with("ada", "cart-1", cart).await?, hotsplit::Claim::Granted);"#)]
+    pub async fn claim_with(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg, options: ClaimOptions) -> Result<Claim> {
+        let op = ItemOp::Claim { order: Name::of(order).bytes(), units: options.units, hold_ms: options.hold.map(millis) };
+        match self.insist(Name::of(buyer), op).await? {
+            Outcome::Granted => Ok(Claim::Granted),
+            Outcome::Limit => Ok(Claim::Limit),
+            Outcome::SoldOut => Ok(Claim::SoldOut),
+            Outcome::Released => Ok(Claim::Released),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    /// Makes a hold final. Fails if the buyer has no such order.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:confirm");
+stock.create(1).await?;
+let hold = hotsplit::ClaimOptions { hold: Some(Duration::from_secs(60)), ..Default::default() };
+assert_eq!(stock.claim_with("ada", "order-1", hold).await?, hotsplit::Claim::Granted);
+assert_eq!(stock.confirm("ada", "order-1").await?, hotsplit::Confirm::Confirmed);"#)]
+    pub async fn confirm(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg) -> Result<Confirm> {
+        match self.insist(Name::of(buyer), ItemOp::Confirm { order: Name::of(order).bytes() }).await? {
+            Outcome::Confirmed => Ok(Confirm::Confirmed),
+            Outcome::Released => Ok(Confirm::Released),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    /// Puts an order's units back, and returns how many: 0 on a repeat. If its claim has not arrived
+    /// yet, that claim will take nothing.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:release");
+stock.create(1).await?;
+assert_eq!(stock.claim("ada", "order-1").await?, hotsplit::Claim::Granted);
+assert_eq!(stock.release("ada", "order-1").await?, 1);
+assert_eq!(stock.release("ada", "order-1").await?, 0);"#)]
+    pub async fn release(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg) -> Result<u64> {
+        self.units(Name::of(buyer), ItemOp::Release { order: Name::of(order).bytes() }).await
+    }
+
+    /// Adds units. It is never resent.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:restock");
+stock.create(1).await?;
+stock.restock(9).await?;
+assert_eq!(stock.left().await?, Some(10));"#)]
+    pub async fn restock(&self, units: u64) -> Result<()> {
+        self.handle.delegate(Call::Restock(units)).await.map(drop)
+    }
+
+    /// The units that no order holds. `None` if there is no such key.
+    ///
+    #[doc = example!(r#"client.stock("doc:left").create(3).await?;
+assert_eq!(client.stock("doc:left").left().await?, Some(3));"#)]
+    pub async fn left(&self) -> Result<Option<u64>> {
+        Ok(self.handle.number(Call::Count).await?.map(i64::unsigned_abs))
+    }
+
+    /// The units that this buyer holds.
+    ///
+    #[doc = example!(r#"client.stock("doc:claimed").create(3).await?;
+assert_eq!(client.stock("doc:claimed").claimed("ada").await?, 0);"#)]
+    pub async fn claimed(&self, buyer: impl ToSingleRedisArg) -> Result<u64> {
+        self.units(Name::of(buyer), ItemOp::Claimed).await
+    }
+
+    /// One batch of orders and the next cursor, with the guarantees of `SCAN`. Start and end at 0.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:scan-orders");
+stock.create(3).await?;
+let (_next_cursor, orders) = stock.scan(0).await?;
+assert!(orders.is_empty());"#)]
+    pub async fn scan(&self, cursor: u64) -> Result<(u64, Vec<Order>)> {
+        match self.handle.scan(Kind::Stock, cursor).await? {
+            (cursor, Scanned::Orders(orders)) => Ok((cursor, orders)),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    /// Every order that holds units, each once, by buyer. [`Order`] has an example.
+    pub async fn orders(&self) -> Result<Vec<Order>> {
+        let (mut cursor, mut all) = (0, std::collections::BTreeMap::new());
+        loop {
+            let (next, orders) = self.scan(cursor).await?;
+            all.extend(orders.into_iter().map(|order| ((order.buyer.clone(), order.order.clone()), order)));
+            if next == 0 {
+                return Ok(all.into_values().collect());
+            }
+            cursor = next;
+        }
+    }
+
+    async fn units(&self, buyer: Name, op: ItemOp) -> Result<u64> {
+        match self.handle.item(&buyer, op, Instant::now()).await? {
+            Outcome::Units(units) => Ok(units),
+            _ => Err(Error::unexpected()),
+        }
+    }
+
+    /// Repeats a call that its order id makes safe, so that it rides out a failover.
+    async fn insist(&self, buyer: Name, op: ItemOp) -> Result<Outcome> {
+        let (started, mut may_have_run) = (Instant::now(), false);
+        loop {
+            let error = match self.handle.item(&buyer, op.clone(), started).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => error,
+            };
+            may_have_run |= matches!(error, Error::Unknown(_));
+            let is_passing = matches!(error, Error::Unknown(_) | Error::TryAgain(_));
+            if !is_passing || started.elapsed() + 2 * RETRY_PAUSE >= self.handle.timeout() {
+                return Err(if may_have_run { error.after_write() } else { error });
+            }
+            Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
+        }
+    }
+}

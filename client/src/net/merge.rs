@@ -1,0 +1,204 @@
+//! Merges concurrent calls into one request.
+//!
+//! A lone call is sent at once. Calls that arrive while another is in flight queue up and leave
+//! together as soon as the tasks that are ready to run have run. A call only ever joins a request
+//! that is not yet sent: the answer to one in flight might predate a write that the caller has seen.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::{Error, Result};
+
+const MAX_REQUESTS_IN_FLIGHT: usize = 8;
+const MAX_CALLS_A_REQUEST: usize = 1024;
+
+/// Makes one request for these calls, the oldest of which began at that instant, and answers each.
+type Run<I, O> = Arc<dyn Fn(Vec<I>, Instant) -> BoxFuture<'static, Vec<Result<O>>> + Send + Sync>;
+
+type Name = Arc<[u8]>;
+
+struct Queue<I, O> {
+    run: Run<I, O>,
+    waiting: Vec<(I, Instant, oneshot::Sender<Result<O>>)>,
+    in_flight: usize,
+    is_flush_due: bool,
+}
+
+pub struct Merger<I, O> {
+    queues: Mutex<HashMap<Name, Queue<I, O>>>,
+}
+
+impl<I, O> Default for Merger<I, O> {
+    fn default() -> Self {
+        Self { queues: Mutex::default() }
+    }
+}
+
+/// A request in flight. Dropping it, also by cancellation, lets the next one go.
+struct Flight<I: Send + 'static, O: Send + 'static> {
+    merger: Arc<Merger<I, O>>,
+    name: Name,
+}
+
+impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
+    /// Calls with equal names are merged. `make_run` is called only by the first of them.
+    pub async fn submit<R>(self: &Arc<Self>, name: &[u8], call: I, now: Instant, make_run: impl FnOnce() -> R) -> Result<O>
+    where
+        R: Fn(Vec<I>, Instant) -> BoxFuture<'static, Vec<Result<O>>> + Send + Sync + 'static,
+    {
+        let turn = {
+            let mut queues = self.queues.lock();
+            match queues.get_mut(name) {
+                Some(queue) => {
+                    let (sender, answer) = oneshot::channel();
+                    queue.waiting.push((call, now, sender));
+                    let must_flush = queue.plan_flush();
+                    Err((answer, must_flush))
+                }
+                None => {
+                    let (name, run): (Name, Run<I, O>) = (name.into(), Arc::new(make_run()));
+                    let queue = Queue { run: run.clone(), waiting: Vec::new(), in_flight: 1, is_flush_due: false };
+                    queues.insert(name.clone(), queue);
+                    Ok((Flight { merger: self.clone(), name }, run, call))
+                }
+            }
+        };
+        let answer = match turn {
+            Ok((_flight, run, call)) => run(vec![call], now).await.pop(),
+            Err((answer, must_flush)) => {
+                if must_flush {
+                    Flight { merger: self.clone(), name: name.into() }.launch();
+                }
+                answer.await.ok()
+            }
+        };
+        answer.unwrap_or_else(|| Err(Error::Unknown("the runtime stopped during the call".into())))
+    }
+}
+
+impl<I, O> Queue<I, O> {
+    /// Whether the caller must launch a flight for those who wait.
+    fn plan_flush(&mut self) -> bool {
+        let must = !self.is_flush_due && !self.waiting.is_empty() && self.in_flight < MAX_REQUESTS_IN_FLIGHT;
+        if must {
+            self.is_flush_due = true;
+            self.in_flight += 1;
+        }
+        must
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Flight<I, O> {
+    fn launch(self) {
+        match Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn(Unsent(Some(self)).flush())),
+            Err(_) => drop(Unsent(Some(self))),
+        }
+    }
+
+    fn relaunch(&self) {
+        Self { merger: self.merger.clone(), name: self.name.clone() }.launch();
+    }
+}
+
+/// A flight that has not taken its calls yet. If its runtime drops it, those calls fail.
+struct Unsent<I: Send + 'static, O: Send + 'static>(Option<Flight<I, O>>);
+
+impl<I: Send + 'static, O: Send + 'static> Unsent<I, O> {
+    async fn flush(mut self) {
+        tokio::task::yield_now().await;
+        let Some(flight) = self.0.take() else { return };
+        let (mut batch, run, has_more) = {
+            let mut queues = flight.merger.queues.lock();
+            let Some(queue) = queues.get_mut(&flight.name) else { return };
+            let rest = queue.waiting.split_off(queue.waiting.len().min(MAX_CALLS_A_REQUEST));
+            let batch = std::mem::replace(&mut queue.waiting, rest);
+            queue.is_flush_due = false;
+            (batch, queue.run.clone(), queue.plan_flush())
+        };
+        if has_more {
+            flight.relaunch();
+        }
+        batch.retain(|(.., sender)| !sender.is_closed());
+        let Some(&(_, oldest, _)) = batch.first() else { return };
+        let (calls, senders): (Vec<_>, Vec<_>) = batch.into_iter().map(|(call, _, sender)| (call, sender)).unzip();
+        for (answer, sender) in run(calls, oldest).await.into_iter().zip(senders) {
+            let _ = sender.send(answer);
+        }
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
+    fn drop(&mut self) {
+        if let Some(flight) = &self.0
+            && let Some(queue) = flight.merger.queues.lock().get_mut(&flight.name)
+        {
+            queue.is_flush_due = false;
+            for (.., sender) in queue.waiting.drain(..) {
+                let _ = sender.send(Err(Error::TryAgain("the runtime stopped before the call was sent".into())));
+            }
+        }
+    }
+}
+
+impl<I: Send + 'static, O: Send + 'static> Drop for Flight<I, O> {
+    fn drop(&mut self) {
+        let mut queues = self.merger.queues.lock();
+        let Some(queue) = queues.get_mut(&self.name) else { return };
+        queue.in_flight -= 1;
+        if queue.plan_flush() {
+            drop(queues);
+            self.relaunch();
+        } else if queue.in_flight == 0 {
+            let idle = queues.remove(&self.name);
+            drop(queues);
+            drop(idle);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    /// Answers each call with the size of its request. Call 0 never ends.
+    async fn submit(merger: &Arc<Merger<u32, usize>>, call: u32) -> usize {
+        let run = |calls: Vec<u32>, _| {
+            async move {
+                if calls.contains(&0) {
+                    std::future::pending::<()>().await;
+                }
+                tokio::task::yield_now().await;
+                vec![Ok(calls.len()); calls.len()]
+            }
+            .boxed()
+        };
+        merger.submit(b"name", call, Instant::now(), || run).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn the_first_call_goes_alone_and_the_rest_together() {
+        let merger = Arc::default();
+        assert_eq!(join_all((1..=4).map(|call| submit(&merger, call))).await, [1, 3, 3, 3]);
+        assert!(merger.queues.lock().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_stuck_or_cancelled_call_holds_up_no_other() {
+        let merger = Arc::default();
+        let mut stuck = Box::pin(submit(&merger, 0));
+        assert_eq!((&mut stuck).now_or_never(), None);
+        assert_eq!(submit(&merger, 1).await, 1);
+        drop(stuck);
+        assert!(merger.queues.lock().is_empty());
+    }
+}

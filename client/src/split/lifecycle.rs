@@ -1,0 +1,384 @@
+//! Creating, spreading, merging, repairing and deleting a split key. Only nodes run this.
+//!
+//! Each of them swaps in a manifest that says what is wanted, and then calls [`advance`], which does
+//! whatever any manifest says is still to do. So a change that its author left half done is finished
+//! by the next caller, with the same code.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::session::{Attempt, Session, Stop, lost};
+use super::{describe, find, mover, not_split};
+use crate::manifest::{Kind, MAX_PARTS, Manifest, Part};
+use crate::net::Net;
+use crate::wire::{Answer, Call, Creation, Found, Holding, PartOp, PartReply, Reply, Request, Response, Step};
+use crate::{Error, Result};
+
+/// How long home watches a change for signs of life before it takes over.
+const WATCH: Duration = Duration::from_millis(500);
+
+pub(super) async fn run(net: &impl Net, key: &[u8], call: &Call) -> Result<Answer> {
+    match *call {
+        Call::Stock { units, limit, replicas, creation } => {
+            let manifest = Manifest { seed_units: units, limit, replicas, ..draft(net, key, Kind::Stock, creation)? };
+            let exists = || Error::invalid("the key exists: HOTSPLIT.RESTOCK adds units to a stock");
+            if advance(net, key, find(net, key).await?, Manifest::is_usable).await?.holding != Holding::Missing {
+                return Err(exists());
+            }
+            let generation = manifest.generation;
+            match create(net, key, manifest, creation).await?.holding {
+                Holding::Split(manifest) if manifest.generation != generation => return Err(exists()),
+                Holding::Plain(_) => return Err(exists()),
+                _ => {}
+            }
+        }
+        Call::Split(parts) => split(net, key, parts.unwrap_or(MAX_PARTS).min(MAX_PARTS)).await?,
+        Call::Merge => merge(net, key).await?,
+        _ => return repair(net, key).await,
+    }
+    Ok(Answer::Done)
+}
+
+/// The manifest for a new key.
+pub(super) fn draft(net: &impl Net, key: &[u8], kind: Kind, creation: Creation) -> Result<Manifest> {
+    let slots = net.topology().plan(key, creation.parts.unwrap_or(MAX_PARTS).min(MAX_PARTS));
+    if slots.is_empty() {
+        return Err(Error::TryAgain("no slot has an owner yet".into()));
+    }
+    Ok(Manifest::new(kind, net.random(), slots.into_iter().map(Part::unborn).collect()))
+}
+
+/// Creates the key unless it exists by now. Returns what is there afterwards.
+pub(super) async fn create(net: &impl Net, key: &[u8], manifest: Manifest, creation: Creation) -> Result<Found> {
+    let manifest = Arc::new(manifest);
+    let request = Request::Swap { from: None, to: Some(manifest.clone()), ttl_s: creation.ttl_s };
+    let Response::Found(found) = net.ask(key, &request).await? else { return find(net, key).await };
+    match proceed(net, key, found, true, Manifest::is_usable).await {
+        Err(refusal @ (Error::Refused(_) | Error::Invalid(_) | Error::ModuleMissing(_))) => {
+            let undone = Manifest { deleting: true, ..(*manifest).clone() };
+            if let Some(found) = swap(net, key, &manifest, Some(undone)).await? {
+                proceed(net, key, found, true, |_| false).await?;
+            }
+            Err(refusal)
+        }
+        result => result.map_err(Error::after_write),
+    }
+}
+
+/// Replaces the manifest, unless someone else has. Returns when the replicas have the new one.
+async fn swap(net: &impl Net, key: &[u8], from: &Manifest, to: Option<Manifest>) -> Result<Option<Found>> {
+    let revise = |to: Manifest| if to == *from { to } else { Manifest { revision: from.revision + 1, ..to } };
+    let request = Request::Swap { from: Some(from.version()), to: to.map(revise).map(Arc::new), ttl_s: None };
+    Ok(if let Response::Found(found) = net.ask(key, &request).await? { Some(found) } else { None })
+}
+
+/// Does the key's unfinished work, until there is none or its manifest is `good_enough`.
+pub async fn advance(net: &impl Net, key: &[u8], found: Found, good_enough: fn(&Manifest) -> bool) -> Result<Found> {
+    proceed(net, key, found, false, good_enough).await.map_err(Error::before_write)
+}
+
+async fn proceed(net: &impl Net, key: &[u8], mut found: Found, mut is_durable: bool, good_enough: fn(&Manifest) -> bool) -> Result<Found> {
+    loop {
+        let manifest = match &found.holding {
+            Holding::Split(manifest) if manifest.has_work() && !good_enough(manifest) => manifest.clone(),
+            _ => return Ok(found),
+        };
+        let session = Session { net, key, manifest: manifest.clone() };
+        // Nothing is built on a manifest that a failover could still take back.
+        let attempt = match is_durable {
+            true => Box::pin(next_step(&session, found.expires_at)).await,
+            false => swap(net, key, &manifest, Some((*manifest).clone())).await.map_err(Stop::Failed),
+        };
+        (found, is_durable) = match attempt {
+            Ok(Some(found)) => (found, true),
+            Ok(None) => (find(net, key).await?, false),
+            Err(Stop::Stale(part) | Stop::Lost(part)) => {
+                if is_current(&session).await? {
+                    Box::pin(catch_up(&session, part)).await?;
+                }
+                (find(net, key).await?, false)
+            }
+            Err(Stop::Failed(error)) => return Err(error),
+            Err(Stop::NeedsNode(_)) => return Err(Error::unexpected()),
+        };
+        net.back_off(0).await?;
+    }
+}
+
+async fn is_current(session: &Session<'_, impl Net>) -> Result<bool> {
+    Ok(find(session.net, session.key).await?.holding == Holding::Split(session.manifest.clone()))
+}
+
+/// For a part that refuses a manifest which is still the latest.
+///
+/// If the part is an epoch ahead, a failover took back the swap that began or ended a move, and it is
+/// made again. In any other case the part is lost.
+pub(super) async fn catch_up(session: &Session<'_, impl Net>, part: Part) -> Result<()> {
+    let Session { net, key, manifest } = session;
+    match session.ask(part, PartOp::Survey).await {
+        Ok(_) => Ok(()),
+        Err(Stop::Failed(error)) => Err(error),
+        Err(_) if !is_current(session).await? => Ok(()),
+        Err(Stop::Stale(_)) if manifest.moving => swap(*net, key, manifest, Some(moved(manifest))).await.map(drop),
+        Err(Stop::Stale(_)) if !manifest.next.is_empty() => {
+            advance(*net, key, find(*net, key).await?, |manifest| manifest.moving).await.map(drop)
+        }
+        Err(_) => Err(lost(part)),
+    }
+    .map_err(Error::before_write)
+}
+
+/// The manifest for when a move has ended.
+fn moved(manifest: &Manifest) -> Manifest {
+    let retired = manifest.parts.iter().filter(|part| !manifest.next.contains(part)).copied().collect();
+    let (parts, epoch) = (manifest.next.clone(), manifest.epoch + 1);
+    Manifest { parts, next: Vec::new(), moving: false, retired, epoch, ..manifest.clone() }
+}
+
+async fn next_step(session: &Session<'_, impl Net>, expires_at: Option<i64>) -> Attempt<Option<Found>> {
+    let Session { net, key, manifest } = session;
+    let next = if manifest.deleting {
+        drop_parts(session, &manifest.all()).await?;
+        None
+    } else if manifest.all().iter().any(|part| part.id == 0) {
+        return create_parts(session, expires_at).await;
+    } else if manifest.moving {
+        mover::carry(session).await?;
+        net.progressed();
+        Some(moved(manifest))
+    } else if !manifest.next.is_empty() {
+        Some(Manifest { moving: true, epoch: manifest.epoch + 1, ..(**manifest).clone() })
+    } else if !manifest.retired.is_empty() {
+        drop_parts(session, &manifest.retired).await?;
+        Some(Manifest { retired: Vec::new(), ..(**manifest).clone() })
+    } else {
+        return match net.ask(key, &Request::Dissolve(manifest.version())).await {
+            Ok(Response::Lost) => Err(Stop::Lost(manifest.parts[0])),
+            Ok(_) => Ok(None),
+            Err(refusal @ Error::Invalid(_)) => {
+                swap(*net, key, manifest, Some(Manifest { merging: false, ..(**manifest).clone() })).await?;
+                Err(refusal.into())
+            }
+            Err(error) => Err(error.into()),
+        };
+    };
+    Ok(swap(*net, key, manifest, next).await?)
+}
+
+async fn drop_parts(session: &Session<'_, impl Net>, parts: &[Part]) -> Result<()> {
+    session.step_all(parts, Step::Drop).await.into_iter().try_for_each(|reply| match reply {
+        // A node without the module cannot have been given a part.
+        Err(Stop::Failed(error)) if !matches!(error, Error::ModuleMissing(_)) => Err(error),
+        _ => Ok(()),
+    })
+}
+
+async fn create_parts(session: &Session<'_, impl Net>, expires_at: Option<i64>) -> Attempt<Option<Found>> {
+    let Session { net, key, manifest } = session;
+    let unborn: Vec<Part> = manifest.all().into_iter().filter(|part| part.id == 0).collect();
+    let count = unborn.len() as u64;
+    let share = |index: u64| manifest.seed_units / count + u64::from(index < manifest.seed_units % count);
+    let births: Vec<_> = unborn.iter().zip(0..).map(|(&part, index)| create_part(session, part, share(index), expires_at)).collect();
+    let born: Vec<Part> = join_all(births).await.into_iter().collect::<Attempt<_>>()?;
+
+    let mut next = Manifest { seed_units: 0, epoch: manifest.epoch + 1, moving: !manifest.next.is_empty(), ..(**manifest).clone() };
+    for part in next.parts.iter_mut().chain(&mut next.next).filter(|part| part.id == 0) {
+        *part = born.iter().find(|born| born.slot == part.slot).copied().unwrap_or(*part);
+    }
+    let swapped = swap(*net, key, manifest, Some(next)).await?;
+    match &swapped {
+        Some(found) if found.expires_at != expires_at => sync_expiry(*net, key).await?,
+        Some(_) => {}
+        None => {
+            let listed = match find(*net, key).await?.holding {
+                Holding::Split(now) if !now.deleting => now.all(),
+                _ => Vec::new(),
+            };
+            let is_wanted = |part: &Part| listed.contains(part) || listed.contains(&Part::unborn(part.slot));
+            let retired: Vec<Part> = born.into_iter().filter(|part| !is_wanted(part)).collect();
+            let manifest = Arc::new(Manifest { retired: retired.clone(), ..(**manifest).clone() });
+            drop_parts(&Session { net: *net, key, manifest }, &retired).await?;
+        }
+    }
+    Ok(swapped)
+}
+
+async fn create_part(session: &Session<'_, impl Net>, part: Part, units: u64, expires_at: Option<i64>) -> Attempt<Part> {
+    let mut replace = None;
+    loop {
+        match session.step(part, Step::Create { units, expires_at, replace }).await? {
+            PartReply::Number(id) => return Ok(Part { id, ..part }),
+            // It was there before this manifest was last seen to be the latest, so it is nobody's.
+            PartReply::Occupied(id) if is_current(session).await? => replace = Some(id),
+            _ => return Err(Stop::Stale(part)),
+        }
+        session.net.back_off(0).await?;
+    }
+}
+
+/// The key's manifest with no work left, or else what is there in its place.
+async fn at_rest(net: &impl Net, key: &[u8]) -> Result<Holding> {
+    Ok(advance(net, key, find(net, key).await?, |_| false).await?.holding)
+}
+
+/// Starts a move to `slots`, and finishes it. False if the manifest changed first.
+async fn move_to(net: &impl Net, key: &[u8], manifest: &Manifest, slots: &[u16], merging: bool) -> Result<bool> {
+    let part_in = |&slot: &u16| manifest.parts.iter().find(|part| part.slot == slot).copied().unwrap_or(Part::unborn(slot));
+    let next = if slots == manifest.slots() { Vec::new() } else { slots.iter().map(part_in).collect() };
+    let swapped = swap(net, key, manifest, Some(Manifest { next, merging, ..manifest.clone() })).await;
+    let Some(found) = swapped.map_err(Error::before_write)? else { return Ok(false) };
+    proceed(net, key, found, true, |_| false).await.map_err(Error::before_write)?;
+    Ok(true)
+}
+
+fn no_such_key() -> Error {
+    Error::invalid("no such key")
+}
+
+async fn split(net: &impl Net, key: &[u8], parts: usize) -> Result<()> {
+    loop {
+        match at_rest(net, key).await? {
+            Holding::Missing => return Err(no_such_key()),
+            Holding::Plain(_) => drop(net.ask(key, &Request::Adopt).await?),
+            Holding::Split(manifest) => {
+                let slots = net.topology().replan(key, parts, &manifest.slots());
+                if slots.is_empty() || move_to(net, key, &manifest, &slots, false).await? {
+                    return Ok(());
+                }
+            }
+        }
+        net.back_off(0).await?;
+    }
+}
+
+async fn merge(net: &impl Net, key: &[u8]) -> Result<()> {
+    let mut holding = find(net, key).await?.holding;
+    let was_split = matches!(&holding, Holding::Split(manifest) if !manifest.deleting);
+    loop {
+        match holding {
+            Holding::Split(manifest) if manifest.kind == Kind::Stock => {
+                return Err(Error::WrongType("a stock has no plain form: HOTSPLIT.CLAIMS lists its orders".into()));
+            }
+            Holding::Split(manifest) if manifest.has_work() => {}
+            Holding::Split(manifest) if move_to(net, key, &manifest, &[crate::placement::slot(key)], true).await? => return Ok(()),
+            Holding::Split(_) => net.back_off(0).await?,
+            _ if was_split => return Ok(()),
+            Holding::Plain(redis_type) => return Err(not_split(&redis_type)),
+            Holding::Missing => return Err(no_such_key()),
+        }
+        holding = at_rest(net, key).await?;
+    }
+}
+
+/// Replaces each lost part by an empty one. Answers with the parts that were lost.
+async fn repair(net: &impl Net, key: &[u8]) -> Result<Answer> {
+    loop {
+        let manifest = match advance(net, key, find(net, key).await?, Manifest::is_usable).await?.holding {
+            Holding::Split(manifest) => manifest,
+            Holding::Plain(redis_type) => return Err(not_split(&redis_type)),
+            Holding::Missing => return Err(no_such_key()),
+        };
+        let session = Session { net, key, manifest: manifest.clone() };
+        let mut gone = Vec::new();
+        for part in manifest.live() {
+            match catch_up(&session, part).await {
+                Err(Error::PartLost(_)) => gone.push(part),
+                checked => checked?,
+            }
+        }
+        let mut next = (*manifest).clone();
+        next.parts.iter_mut().chain(&mut next.next).filter(|part| gone.contains(part)).for_each(|part| part.id = 0);
+        if let Some(found) = swap(net, key, &manifest, Some(next)).await? {
+            proceed(net, key, found, true, Manifest::is_usable).await.map_err(Error::after_write)?;
+            let topology = net.topology();
+            return Ok(Answer::Plan(gone.iter().map(|part| describe::row(&topology, key, part.slot)).collect()));
+        }
+        net.back_off(0).await?;
+    }
+}
+
+/// `HOTSPLIT.DEL`. `None` if the manifest has changed, and the caller must look again.
+pub async fn delete(net: &impl Net, key: &[u8], manifest: &Manifest) -> Result<Option<Reply>> {
+    let Some(found) = swap(net, key, manifest, Some(Manifest { deleting: true, ..manifest.clone() })).await? else {
+        return Ok(None);
+    };
+    // The key is gone from here on. If a part is out of reach, home deletes it later.
+    let _ = proceed(net, key, found, true, |manifest| !manifest.deleting).await;
+    Ok(Some(Reply::Integer((!manifest.deleting).into())))
+}
+
+/// `HOTSPLIT.EXPIRE` and `HOTSPLIT.PERSIST`. `None` if the caller must look again.
+pub async fn expire(net: &impl Net, key: &[u8], manifest: Arc<Manifest>, ttl_s: Option<i64>) -> Result<Option<Reply>> {
+    if manifest.deleting {
+        return Ok(Some(Reply::Integer(0)));
+    }
+    if ttl_s.is_some_and(|seconds| seconds <= 0) {
+        return delete(net, key, &manifest).await;
+    }
+    let generation = manifest.generation;
+    if !tell_parts(&Session { net, key, manifest }, Step::Outlive(ttl_s)).await? {
+        return Ok(None);
+    }
+    let Response::Reply(reply) = net.ask(key, &Request::Expire { generation, ttl_s }).await? else { return Ok(None) };
+    // The parts already outlive the manifest. If this fails, home shortens them later.
+    let _ = sync_expiry(net, key).await;
+    Ok(Some(reply))
+}
+
+/// Takes a step on every part that exists. False if the manifest is out of date.
+async fn tell_parts(session: &Session<'_, impl Net>, step: Step) -> Result<bool> {
+    let replies = session.step_all(&session.manifest.all(), step).await;
+    replies.into_iter().try_fold(true, |is_current, reply| match reply {
+        Err(Stop::Failed(error)) => Err(error),
+        Err(Stop::Stale(_)) => Ok(false),
+        _ => Ok(is_current),
+    })
+}
+
+/// Passes the manifest's expiry on to its parts.
+pub async fn sync_expiry(net: &impl Net, key: &[u8]) -> Result<()> {
+    let mut found = find(net, key).await?;
+    while let Holding::Split(manifest) = found.holding.clone() {
+        tell_parts(&Session { net, key, manifest }, Step::Expiry(found.expires_at)).await?;
+        let before = std::mem::replace(&mut found, find(net, key).await?);
+        if before == found {
+            break;
+        }
+        net.back_off(0).await?;
+    }
+    Ok(())
+}
+
+/// For home, which saw this manifest deleted, overwritten, expired or evicted: deletes its parts,
+/// unless it only moved to another node.
+pub async fn sweep(net: &impl Net, key: &[u8], gone: &Manifest) -> Result<()> {
+    if matches!(find(net, key).await?.holding, Holding::Split(now) if now.generation == gone.generation) {
+        return Ok(());
+    }
+    let manifest = Arc::new(Manifest { deleting: true, ..gone.clone() });
+    drop_parts(&Session { net, key, manifest }, &gone.all()).await
+}
+
+/// For home, which holds a manifest with work left: does that work if nobody else is doing it.
+pub async fn tend(net: &impl Net, key: &[u8]) -> Result<()> {
+    let mut seen = None;
+    loop {
+        let found = find(net, key).await?;
+        let Holding::Split(manifest) = found.holding.clone() else { return Ok(()) };
+        if !manifest.has_work() {
+            return Ok(());
+        }
+        let session = Session { net, key, manifest };
+        let surveys: Vec<_> = session.manifest.parts.iter().map(|&part| session.ask(part, PartOp::Survey)).collect();
+        let moved = |(_, reply)| if let PartReply::Survey(survey) = reply { survey.moved } else { 0 };
+        let now = Some((session.manifest.version(), try_join_all(surveys).await.into_iter().flatten().map(moved).sum::<u64>()));
+        if std::mem::replace(&mut seen, now) == now {
+            return advance(net, key, found, |_| false).await.map(drop);
+        }
+        net.progressed();
+        net.pause(WATCH).await?;
+        net.progressed();
+    }
+}

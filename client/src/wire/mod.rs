@@ -1,0 +1,196 @@
+//! The messages of `HOTSPLIT.PEER`, defined once for both ends.
+//!
+//! A request travels as `HOTSPLIT.PEER <class> <key> <bytes>`, and its reply as one bulk string.
+//! Both are postcard encodings. New variants and fields change [`PROTOCOL`].
+
+mod call;
+mod part;
+mod reply;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::call::*;
+pub use self::part::*;
+pub use self::reply::Reply;
+use crate::manifest::Manifest;
+use crate::{Error, Result};
+
+/// The first byte of every message.
+pub const PROTOCOL: u8 = 1;
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(64);
+    bytes.push(PROTOCOL);
+    // Writing to a Vec cannot fail; an empty message would be refused by `decode`.
+    postcard::to_io(message, bytes).unwrap_or_default()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match bytes {
+        [PROTOCOL, body @ ..] => postcard::from_bytes(body).map_err(|_| Error::invalid("malformed peer message")),
+        _ => Err(Error::invalid(format_args!("this side speaks hotsplit protocol {PROTOCOL}, and the other does not"))),
+    }
+}
+
+/// The subcommand that carries a request. Each has its own flags, so Redis applies its own rules
+/// for pauses, replicas and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Read,
+    /// A write that Redis refuses when it is out of memory.
+    Write,
+    /// A write that frees memory, or finishes what a `Write` began.
+    Settle,
+    /// A write to the key and to the part in its own slot.
+    Convert,
+}
+
+/// What is at a key, as far as split keys are concerned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holding {
+    Missing,
+    /// An ordinary key of this Redis type.
+    Plain(String),
+    Split(Arc<Manifest>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    pub holding: Holding,
+    /// Unix time in milliseconds.
+    pub expires_at: Option<i64>,
+}
+
+/// What a copy is a copy of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Query {
+    Value,
+    Manifest,
+    /// A stock part's net. The key is the part.
+    Net(Arc<Manifest>),
+    /// A Redis command and its arguments after the key.
+    Read { words: Vec<Bytes>, resp3: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    Reply(Reply),
+    Found(Found),
+    Net(i64),
+}
+
+/// A keyed hash of some content, so that a renewal need not carry it again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub seed: u64,
+    pub hash: u128,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// `None` if the holder's token matches.
+    pub content: Option<Content>,
+    pub token: Token,
+    /// 0 for no lease.
+    pub lease_us: u64,
+    /// Until the key expires.
+    pub life_us: Option<u64>,
+}
+
+/// A write to the key itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Write {
+    /// The arguments of `SET` after the key. With a ticket, only if nothing has cancelled it.
+    Set { words: Vec<Bytes>, ticket: Option<u64> },
+    /// A Redis command and its arguments after the key.
+    Command { words: Vec<Bytes> },
+    Del,
+    /// Seconds to live, or `None` to persist.
+    Expire(Option<i64>),
+}
+
+/// How a part learns which manifest its caller goes by.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum View {
+    /// Accepted if the node's leased copy of the manifest has this version.
+    Leased((u64, u64)),
+    /// From a relay that read this manifest during the present call.
+    Given(Arc<Manifest>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Asks home for content, and for a lease if `holder` is a node's id.
+    Lease { query: Query, holder: Option<String>, token: Option<Token>, max_bytes: u64 },
+    Find,
+    Describe,
+    /// Asks home for the value, or else for the turn to load it.
+    Turn { load_ms: u64 },
+    /// Ends a turn early.
+    Pass { ticket: u64 },
+    Write { write: Write, resp3: bool },
+    /// Replaces the manifest of version `from`, or a missing key, by `to`, or by nothing.
+    Swap { from: Option<(u64, u64)>, to: Option<Arc<Manifest>>, ttl_s: Option<i64> },
+    /// Sets or clears the expiry of the manifest of this generation.
+    Expire { generation: u64, ttl_s: Option<i64> },
+    /// Turns the plain key into a manifest and one part.
+    Adopt,
+    /// Turns the manifest of this version and its one part into the plain key.
+    Dissolve((u64, u64)),
+    Part(View, PartOp),
+    /// Has the node's relay make a whole call, as the public commands do.
+    Call { call: Call, max_age_ms: Option<u64> },
+}
+
+impl Request {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Lease { .. } | Self::Find | Self::Describe | Self::Turn { .. } | Self::Pass { .. } => Class::Read,
+            Self::Write { write: Write::Set { .. }, .. } | Self::Swap { from: None, .. } => Class::Write,
+            Self::Write { .. } | Self::Swap { .. } | Self::Expire { .. } => Class::Settle,
+            Self::Adopt | Self::Dissolve(_) => Class::Convert,
+            Self::Part(_, op) => op.class(),
+            Self::Call { call, .. } => call.class(),
+        }
+    }
+
+    /// Whether it may be sent again when its reply is lost.
+    pub fn is_idempotent(&self) -> bool {
+        match self {
+            Self::Write { .. } | Self::Expire { .. } | Self::Swap { .. } | Self::Dissolve(_) => false,
+            Self::Part(_, op) => op.is_idempotent(),
+            Self::Call { call, .. } => call.is_idempotent(),
+            _ => true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    /// A round is open, or a copy is on its way. Nothing happened.
+    NotYet,
+    /// The caller's manifest is out of date. Nothing happened.
+    Stale,
+    /// The sub-key does not hold the part that the manifest names.
+    Lost,
+    Done,
+    Grant(Grant),
+    Found(Found),
+    Described { found: Found, size: u64, holders: Vec<String> },
+    Reply(Reply),
+    Ticket(u64),
+    Part(Transit, PartReply),
+    Answer(Answer),
+}
+
+/// Sent by home to a holder, with no key: `HOTSPLIT.PEER REVOKE <bytes>`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revoke {
+    /// Keeps a stranger at the holder's old address from confirming in its place.
+    pub holder: String,
+    pub keys: Vec<Bytes>,
+}
