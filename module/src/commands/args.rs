@@ -1,0 +1,123 @@
+//! One cursor over a command's arguments, for every parser.
+
+use std::ops::RangeInclusive;
+
+use hotsplit::wire::Creation;
+use hotsplit::{Error, Result};
+
+use crate::lease::Micros;
+use crate::server::Word;
+
+/// Longer than any process lives, and short enough to add to any clock.
+const MAX_AGE_MS: u64 = 1 << 42;
+
+#[derive(Clone, Copy)]
+pub struct Args<'a>(&'a [Word]);
+
+pub fn syntax_error() -> Error {
+    Error::invalid("syntax error")
+}
+
+pub fn max_age(ms: u64) -> Micros {
+    ms.min(MAX_AGE_MS) * 1000
+}
+
+impl<'a> Args<'a> {
+    pub fn new(words: &'a [Word]) -> Self {
+        Self(words)
+    }
+
+    pub fn rest(self) -> &'a [Word] {
+        self.0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn word(&mut self) -> Result<&'a Word> {
+        self.0.split_off_first().ok_or_else(syntax_error)
+    }
+
+    /// Takes the next word if it is this one, in any case.
+    #[inline]
+    pub fn keyword(&mut self, keyword: &str) -> bool {
+        self.0.first().is_some_and(|word| word.is(keyword)) && self.word().is_ok()
+    }
+
+    #[inline]
+    pub fn integer(&mut self) -> Result<i64> {
+        self.word()?.integer().ok_or_else(|| Error::invalid("value is not an integer or out of range"))
+    }
+
+    pub fn within(&mut self, what: &str, range: RangeInclusive<u64>) -> Result<u64> {
+        let number = u64::try_from(self.integer()?).ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| match *range.end() {
+            u64::MAX => Error::invalid(format_args!("{what} must be at least {}", range.start())),
+            end => Error::invalid(format_args!("{what} must be from {} to {end}", range.start())),
+        })
+    }
+
+    /// `keyword n`, if it comes next.
+    #[inline]
+    pub fn option(&mut self, keyword: &str, range: RangeInclusive<u64>, value: &mut Option<u64>) -> Result<bool> {
+        let is_next = self.keyword(keyword);
+        if is_next {
+            *value = Some(self.within(keyword, range)?);
+        }
+        Ok(is_next)
+    }
+
+    pub fn score(&mut self) -> Result<f64> {
+        self.word()?.float().ok_or_else(|| Error::invalid("value is not a valid float"))
+    }
+
+    pub fn cursor(&mut self) -> Result<u64> {
+        str::from_utf8(self.word()?).ok().and_then(|text| text.parse().ok()).ok_or_else(|| Error::invalid("invalid cursor"))
+    }
+
+    #[inline]
+    pub fn max_age(&mut self, value: &mut Option<Micros>) -> Result<bool> {
+        let mut ms = None;
+        let is_next = self.option("MAXAGE", 0..=u64::MAX, &mut ms)?;
+        *value = ms.map(max_age).or(*value);
+        Ok(is_next)
+    }
+
+    pub fn parts(&mut self, value: &mut Option<usize>) -> Result<bool> {
+        let mut parts = None;
+        let is_next = self.option("PARTS", 1..=u64::MAX, &mut parts)?;
+        *value = parts.map(|parts| usize::try_from(parts).unwrap_or(usize::MAX)).or(*value);
+        Ok(is_next)
+    }
+
+    /// `EX seconds` or `PARTS n`, if one comes next.
+    #[inline]
+    pub fn creation(&mut self, creation: &mut Creation) -> Result<bool> {
+        if !self.keyword("EX") {
+            return self.parts(&mut creation.parts);
+        }
+        creation.ttl_s = Some(self.integer()?);
+        Ok(true)
+    }
+
+    /// Takes the options that `take` knows, in any order, up to the end.
+    #[inline]
+    pub fn options(mut self, mut take: impl FnMut(&mut Self) -> Result<bool>) -> Result<()> {
+        while !self.is_empty() {
+            if !take(&mut self)? {
+                return Err(syntax_error());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the options that `take` knows and `MAXAGE`, up to the end.
+    #[inline]
+    pub fn read_options(self, mut take: impl FnMut(&mut Self) -> Result<bool>) -> Result<Option<Micros>> {
+        let mut max_age = None;
+        self.options(|args| Ok(args.max_age(&mut max_age)? || take(args)?))?;
+        Ok(max_age)
+    }
+}

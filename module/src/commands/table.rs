@@ -1,0 +1,202 @@
+//! Every command, once.
+
+use hotsplit::Result;
+
+use super::args::Args;
+use super::{Caller, admin, board, counts, peer, values};
+use crate::server::{Ctx, Declaration, KeyUse};
+
+type Keyed = fn(&Caller, Args) -> Result<()>;
+
+#[derive(Clone, Copy)]
+pub enum Handler {
+    Keyed(Keyed),
+    /// Has a key, and checks access to it by itself.
+    Peer(Keyed),
+    Keyless(fn(&Ctx, Args) -> Result<()>),
+}
+
+pub struct Spec {
+    pub name: &'static str,
+    pub handler: Handler,
+    flags: &'static str,
+    keys: Option<(KeyUse, i32)>,
+    syntax: &'static [&'static str],
+    summary: &'static str,
+}
+
+impl Spec {
+    #[inline]
+    pub fn is_write(&self) -> bool {
+        self.flags.as_bytes().first() == Some(&b'w')
+    }
+}
+
+type Effect = (&'static str, KeyUse);
+
+const READS: Effect = ("readonly", KeyUse::Read);
+const GROWS: Effect = ("write deny-oom", KeyUse::Update);
+const GROWS_AND_TELLS: Effect = ("write deny-oom", KeyUse::ReadAndUpdate);
+const CHANGES: Effect = ("write", KeyUse::Update);
+const CHANGES_AND_TELLS: Effect = ("write", KeyUse::ReadAndUpdate);
+const DELETES: Effect = ("write", KeyUse::Delete);
+const CHECKED_READ: KeyUse = KeyUse::Checked { is_write: false };
+const CHECKED_WRITE: KeyUse = KeyUse::Checked { is_write: true };
+
+const fn public(name: &'static str, handler: Keyed, (flags, key_use): Effect, syntax: &'static [&'static str], summary: &'static str) -> Spec {
+    Spec { name, handler: Handler::Keyed(handler), flags, keys: Some((key_use, 1)), syntax, summary }
+}
+
+const fn for_peers(name: &'static str, handler: Handler, flags: &'static str, keys: Option<(KeyUse, i32)>, syntax: &'static [&'static str]) -> Spec {
+    Spec { name, handler, flags, keys, syntax, summary: "Internal: for nodes and the hotsplit client." }
+}
+
+const EX: &str = "[EX seconds]";
+const PARTS: &str = "[PARTS n]";
+const MAXAGE: &str = "[MAXAGE ms]";
+const SET_EXPIRY: &str = "[EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]";
+
+/// Each of these is also a subcommand of `HOTSPLIT.ANY`.
+#[rustfmt::skip]
+static PUBLIC: [Spec; 34] = [
+    public("hotsplit.get", values::get, READS, &["key", MAXAGE, "[LOAD ms]", "[TICKET]"],
+        "Returns a string value, from a leased copy if given a sub-key."),
+    public("hotsplit.set", values::set, GROWS, &["key", "value", "[NX|XX]", "[GET]", SET_EXPIRY, "[TICKET ticket]"],
+        "Sets a string value, and replies once no copy of the old one is left."),
+    public("hotsplit.read", values::read, READS, &["key", MAXAGE, "command", "[arg ...]"],
+        "Runs a command that reads one key of any type, from a leased copy if given a sub-key."),
+    public("hotsplit.write", values::write, ("write", CHECKED_WRITE), &["key", "command", "[arg ...]"],
+        "Runs a command that writes one key of any type, and replies once no old copy is left."),
+    public("hotsplit.del", values::del, DELETES, &["key"],
+        "Deletes a key with all its copies or parts."),
+    public("hotsplit.expire", values::expire, CHANGES, &["key", "seconds"],
+        "Sets the expiry of a key with all its copies or parts."),
+    public("hotsplit.persist", values::persist, CHANGES, &["key"],
+        "Removes the expiry of a key with all its parts."),
+    public("hotsplit.plan", admin::plan, ("readonly", CHECKED_READ), &["key", PARTS, "[ID id]"],
+        "Returns a key's sub-keys, one for each shard."),
+    public("hotsplit.info", admin::info, READS, &["key"],
+        "Returns a key's kind and expiry, and its holders or parts."),
+    public("hotsplit.split", admin::split, GROWS_AND_TELLS, &["key", PARTS],
+        "Turns a plain integer or sorted set into a split key, or spreads one over today's shards."),
+    public("hotsplit.merge", admin::merge, CHANGES_AND_TELLS, &["key"],
+        "Turns a counter or leaderboard back into a plain key."),
+    public("hotsplit.repair", admin::repair, CHANGES_AND_TELLS, &["key"],
+        "Replaces a key's lost parts by empty ones, and lists them."),
+    public("hotsplit.incrby", counts::incrby, GROWS, &["key", "n", EX, PARTS],
+        "Adds to a split counter, which it creates if need be."),
+    public("hotsplit.count", counts::count, READS, &["key", MAXAGE],
+        "Returns a counter's total, or a stock's units left."),
+    public("hotsplit.stock", counts::stock, GROWS, &["key", "units", "[LIMIT n]", "[REPLICAS n]", EX, PARTS],
+        "Creates a stock of units for buyers to claim."),
+    public("hotsplit.claim", counts::claim, GROWS_AND_TELLS, &["key", "buyer", "order", "[UNITS n]", "[HOLD seconds]"],
+        "Claims units of a stock for a buyer's order: all of them or none."),
+    public("hotsplit.confirm", counts::confirm, CHANGES_AND_TELLS, &["key", "buyer", "order"],
+        "Makes a held order final."),
+    public("hotsplit.release", counts::release, GROWS_AND_TELLS, &["key", "buyer", "order"],
+        "Puts an order's units back."),
+    public("hotsplit.restock", counts::restock, GROWS, &["key", "units"],
+        "Adds units to a stock."),
+    public("hotsplit.claimed", counts::claimed, READS, &["key", "buyer"],
+        "Returns the units that a buyer holds."),
+    public("hotsplit.claims", counts::claims, READS, &["key", "cursor", "[COUNT n]"],
+        "Iterates over the orders that hold units."),
+    public("hotsplit.zadd", board::zadd, GROWS, &["key", "[NX|XX]", "[GT|LT]", "[CH]", "[INCR]", EX, PARTS, "score member ..."],
+        "Adds members to a leaderboard or updates their scores, and creates it if need be."),
+    public("hotsplit.zincrby", board::zincrby, GROWS_AND_TELLS, &["key", "increment", "member", EX, PARTS],
+        "Adds to a member's score."),
+    public("hotsplit.zrem", board::zrem, DELETES, &["key", "member ..."],
+        "Removes members from a leaderboard."),
+    public("hotsplit.zremrangebyrank", board::zremrangebyrank, DELETES, &["key", "first", "last"],
+        "Removes the members within a range of ranks."),
+    public("hotsplit.zscore", board::zscore, READS, &["key", "member"],
+        "Returns a member's score."),
+    public("hotsplit.zmscore", board::zmscore, READS, &["key", "member ..."],
+        "Returns the scores of several members."),
+    public("hotsplit.zcard", board::zcard, READS, &["key", MAXAGE],
+        "Returns the number of members."),
+    public("hotsplit.zcount", board::zcount, READS, &["key", "min", "max", MAXAGE],
+        "Returns the number of members within a range of scores."),
+    public("hotsplit.zrank", board::zrank, READS, &["key", "member", "[WITHSCORE]", MAXAGE],
+        "Returns a member's exact rank, lowest score first."),
+    public("hotsplit.zrevrank", board::zrevrank, READS, &["key", "member", "[WITHSCORE]", MAXAGE],
+        "Returns a member's exact rank, highest score first."),
+    public("hotsplit.zrange", board::zrange, READS, &["key", "start", "stop", "[BYSCORE]", "[REV]", "[LIMIT offset count]", "[WITHSCORES]", MAXAGE],
+        "Returns the members within a range of ranks or scores."),
+    public("hotsplit.zaround", board::zaround, READS, &["key", "member", "n", "[ASC]", MAXAGE],
+        "Returns a member and its neighbours, with their ranks."),
+    public("hotsplit.zscan", board::zscan, READS, &["key", "cursor", "[MATCH pattern]", "[COUNT n]"],
+        "Iterates over a leaderboard's members and scores."),
+];
+
+static CHECK: Spec = Spec {
+    name: "hotsplit.check",
+    handler: Handler::Keyless(admin::check),
+    flags: "allow-stale",
+    keys: None,
+    syntax: &[],
+    summary: "Reports whether each node can be reached, and has the same version and settings.",
+};
+
+const ALWAYS: &str = "fast allow-loading allow-stale allow-busy no-monitor";
+
+static PEER: [Spec; 8] = [
+    for_peers("read", Handler::Peer(peer::read), "readonly", Some((CHECKED_READ, 1)), &["key", "message"]),
+    for_peers("write", Handler::Peer(peer::write), "write deny-oom", Some((CHECKED_WRITE, 1)), &["key", "message"]),
+    for_peers("settle", Handler::Peer(peer::settle), "write", Some((CHECKED_WRITE, 1)), &["key", "message"]),
+    for_peers("convert", Handler::Peer(peer::convert), "write", Some((CHECKED_WRITE, 2)), &["key", "sub-key", "message"]),
+    for_peers("revoke", Handler::Keyless(peer::revoke), ALWAYS, None, &["message"]),
+    for_peers("mark", Handler::Keyless(peer::mark), "write", None, &[]),
+    for_peers("hello", Handler::Keyless(peer::hello), ALWAYS, None, &[]),
+    for_peers("render", Handler::Keyless(peer::render), ALWAYS, None, &[]),
+];
+
+const ANY: &str = "hotsplit.any";
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub spec: &'static Spec,
+    pub is_any: bool,
+    /// The words that name the command: two for a subcommand.
+    pub name_words: usize,
+}
+
+/// The commands in the order in which they are registered: the public ones, the same under `ANY`,
+/// those of `PEER`, and `CHECK`.
+#[inline]
+pub fn entry(index: usize) -> Entry {
+    match PUBLIC.get(index).or_else(|| PUBLIC.get(index - PUBLIC.len())) {
+        Some(spec) => Entry { spec, is_any: index >= PUBLIC.len(), name_words: 1 + index / PUBLIC.len() },
+        None => match PEER.get(index - 2 * PUBLIC.len()) {
+            Some(spec) => Entry { spec, is_any: false, name_words: 2 },
+            None => Entry { spec: &CHECK, is_any: false, name_words: 1 },
+        },
+    }
+}
+
+pub fn declarations() -> impl Iterator<Item = Declaration> {
+    (0..2 * PUBLIC.len() + PEER.len() + 1).map(entry).map(|Entry { spec, is_any, name_words }| {
+        let acl_categories = match spec.flags {
+            _ if spec.is_write() => "write",
+            "readonly" => "read",
+            _ => "",
+        };
+        let Spec { syntax, summary, flags, keys, .. } = *spec;
+        let (parent, name) = ((name_words == 2).then_some(peer::COMMAND), spec.name.into());
+        let declaration = Declaration { parent, name, flags, acl_categories, keys, syntax, summary };
+        if !is_any {
+            return declaration;
+        }
+        // `ANY` writes nothing where it runs, so a replica can take it too.
+        let (name, flags) = (spec.name["hotsplit.".len()..].into(), if spec.is_write() { "" } else { flags });
+        Declaration { parent: Some(ANY), name, flags, keys: None, ..declaration }
+    })
+}
+
+pub fn containers() -> [Declaration; 2] {
+    let summaries = [
+        (ANY, "The same commands with no declared key, so that any node answers and none redirects."),
+        (peer::COMMAND, "Internal: for nodes and the hotsplit client."),
+    ];
+    summaries.map(|(name, summary)| Declaration { parent: None, name: name.into(), flags: "", acl_categories: "", keys: None, syntax: &[], summary })
+}

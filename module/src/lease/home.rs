@@ -1,0 +1,135 @@
+//! Home's side: the holders of each key, and the rounds that revoke their copies.
+
+use foldhash::HashMap;
+
+use super::{Micros, NodeId};
+
+const MAX_LEASED_KEYS: usize = 100_000;
+const MAX_LEASED_KEY_BYTES: usize = 1024;
+
+/// Every node that may hold a lease from this slot's previous owner, and when those leases end at the latest.
+pub struct Strangers {
+    pub nodes: Vec<NodeId>,
+    pub until: Micros,
+}
+
+/// The caller must have each of these holders confirm, or wait until its time, and then call [`Home::end`].
+#[must_use]
+pub struct Revocation(pub Vec<(NodeId, Micros)>);
+
+struct Leased<W> {
+    holders: Vec<(NodeId, Micros)>,
+    /// The round is open while this is not 0.
+    revocations: u32,
+    /// Whether the open round covers the strangers.
+    is_everywhere: bool,
+    /// Until then, no stranger has a copy from before the last round.
+    cleared_until: Micros,
+    waiters: Vec<W>,
+}
+
+impl<W> Default for Leased<W> {
+    fn default() -> Self {
+        Self { holders: Vec::new(), revocations: 0, is_everywhere: false, cleared_until: 0, waiters: Vec::new() }
+    }
+}
+
+/// `W` is a caller whose reply waits for a round.
+pub struct Home<W> {
+    keys: HashMap<Vec<u8>, Leased<W>>,
+}
+
+impl<W> Default for Home<W> {
+    fn default() -> Self {
+        Self { keys: HashMap::default() }
+    }
+}
+
+impl<W> Home<W> {
+    /// Records a lease, unless a round is open or a limit is reached.
+    pub fn grant(&mut self, key: &[u8], holder: NodeId, until: Micros) -> bool {
+        if !self.keys.contains_key(key) && self.keys.len() < MAX_LEASED_KEYS && key.len() <= MAX_LEASED_KEY_BYTES {
+            self.keys.insert(key.to_vec(), Leased::default());
+        }
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations == 0) else { return false };
+        match leased.holders.iter_mut().find(|(known, _)| *known == holder) {
+            // One node's copies of a key may have leases of different lengths.
+            Some((_, latest)) => *latest = until.max(*latest),
+            None => leased.holders.push((holder, until)),
+        }
+        true
+    }
+
+    /// The key was written. With `strangers`, this node has only just taken over its slot.
+    pub fn written(&mut self, key: &[u8], now: Micros, strangers: Option<Strangers>) -> Option<Revocation> {
+        let leased = match strangers {
+            Some(_) => self.keys.entry(key.to_vec()).or_default(),
+            None => self.keys.get_mut(key)?,
+        };
+        let mut holders = std::mem::take(&mut leased.holders);
+        holders.retain(|&(_, until)| until > now);
+        if let Some(Strangers { nodes, until }) = strangers.filter(|_| !leased.is_everywhere) {
+            holders.extend(nodes.into_iter().map(|node| (node, until)));
+            (leased.is_everywhere, leased.cleared_until) = (!holders.is_empty(), until);
+        }
+        leased.revocations += u32::from(!holders.is_empty());
+        (!holders.is_empty()).then_some(Revocation(holders))
+    }
+
+    /// Whether a read in a slot that was just taken over must first count as a write. The previous
+    /// owner may have had a round open, so strangers may hold an older value than the one that is here.
+    pub fn needs_clearing(&self, key: &[u8], now: Micros) -> bool {
+        self.keys.get(key).is_none_or(|leased| !leased.is_everywhere && leased.cleared_until <= now)
+    }
+
+    pub fn has(&self, key: &[u8]) -> bool {
+        self.keys.contains_key(key)
+    }
+
+    pub fn is_round_open(&self, key: &[u8]) -> bool {
+        self.keys.get(key).is_some_and(|leased| leased.revocations > 0)
+    }
+
+    /// Keeps `waiter` until the key's round ends, or gives it back if none is open.
+    pub fn wait(&mut self, key: &[u8], waiter: W) -> Option<W> {
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations > 0) else { return Some(waiter) };
+        leased.waiters.push(waiter);
+        None
+    }
+
+    /// A revocation is complete. If that ends the round, returns its waiters. `clear_until` is a lease from now.
+    pub fn end(&mut self, key: &[u8], clear_until: Micros) -> Vec<W> {
+        let Some(leased) = self.keys.get_mut(key) else { return Vec::new() };
+        leased.revocations = leased.revocations.saturating_sub(1);
+        if leased.revocations > 0 {
+            return Vec::new();
+        }
+        if std::mem::take(&mut leased.is_everywhere) {
+            leased.cleared_until = clear_until;
+        }
+        std::mem::take(&mut leased.waiters)
+    }
+
+    /// Forgets the leases that have run out.
+    pub fn sweep(&mut self, now: Micros) {
+        self.keys.retain(|_, leased| {
+            leased.holders.retain(|&(_, until)| until > now);
+            !leased.holders.is_empty() || leased.revocations > 0 || leased.cleared_until > now
+        });
+        self.keys.shrink_to(self.keys.len() * 4);
+    }
+
+    pub fn holders(&self, key: &[u8], now: Micros) -> impl Iterator<Item = &NodeId> {
+        let holders = self.keys.get(key).into_iter().flat_map(|leased| &leased.holders);
+        holders.filter(move |(_, until)| *until > now).map(|(holder, _)| holder)
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.keys.keys().map(Vec::as_slice)
+    }
+
+    /// Whether even the records that a takeover needs have reached their limit.
+    pub fn is_overfull(&self) -> bool {
+        self.keys.len() >= 2 * MAX_LEASED_KEYS
+    }
+}

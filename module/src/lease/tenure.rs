@@ -1,0 +1,61 @@
+//! How long this node has owned each slot.
+//!
+//! No event reports a slot move, so ownership is polled. A node grants leases only on a slot that it
+//! has owned for a whole lease. That is also why polling is enough: for another node to have granted
+//! any, the slot must have been away for a whole lease, which no shorter gap between polls can hide.
+
+use hotsplit::placement::SLOTS;
+
+use super::Micros;
+
+pub struct Tenure {
+    /// By slot; `Micros::MAX` if it is not owned.
+    owned_since: Box<[Micros]>,
+    owned: Vec<(u16, u16)>,
+    polled_at: Micros,
+}
+
+impl Default for Tenure {
+    fn default() -> Self {
+        Self { owned_since: vec![Micros::MAX; SLOTS.into()].into(), owned: Vec::new(), polled_at: 0 }
+    }
+}
+
+impl Tenure {
+    /// Records the ranges of slots that this node owns now. True if it has lost any.
+    pub fn poll(&mut self, owned: &[(u16, u16)], now: Micros, lease: Micros) -> bool {
+        if !self.is_recent(now, lease) {
+            self.reset();
+        }
+        self.polled_at = now;
+        if self.owned == owned {
+            return false;
+        }
+        let before = std::mem::take(self);
+        for slot in owned.iter().flat_map(|&(first, last)| first..=last.min(SLOTS - 1)).map(usize::from) {
+            self.owned_since[slot] = before.owned_since[slot].min(now);
+        }
+        (self.owned, self.polled_at) = (owned.to_vec(), now);
+        before.owned_since.iter().zip(&self.owned_since).any(|(&was, &is)| was != Micros::MAX && is == Micros::MAX)
+    }
+
+    /// After a promotion or a load, every slot counts as just taken.
+    pub fn reset(&mut self) {
+        if !self.owned.is_empty() {
+            *self = Self::default();
+        }
+    }
+
+    /// Whether all leases on the slot's keys are this node's own.
+    pub fn is_steady(&self, slot: u16, now: Micros, lease: Micros) -> bool {
+        self.is_recent(now, lease) && self.owned_since[usize::from(slot)].saturating_add(lease) <= self.polled_at
+    }
+
+    pub fn owns(&self, slot: u16) -> bool {
+        self.owned_since[usize::from(slot)] != Micros::MAX
+    }
+
+    fn is_recent(&self, now: Micros, lease: Micros) -> bool {
+        now.saturating_sub(self.polled_at) < lease - lease / 16
+    }
+}

@@ -1,0 +1,179 @@
+//! The relay: one thread that runs the client crate against this node's own cluster.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use hotsplit::net::{Lane, Merger, Remote, Router, explain_to_operator, peer};
+use hotsplit::topology::{Address, Topology};
+use hotsplit::wire::{self, Reply, Revoke};
+use hotsplit::{Error, Result};
+use redis::Value;
+use tokio::runtime::Handle;
+
+use super::{cluster, settings, sign_in, stats};
+use crate::lease::NodeId;
+use crate::server::{Blocked, Ctx, Locked, on_main_thread};
+
+/// Callers that wait for the relay or for a copy. This also bounds the relay's queue.
+const MAX_WAITING: usize = 16_384;
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const MAX_TOPOLOGY_AGE_US: u64 = 10_000;
+
+/// The relay's connections, for one database.
+pub struct Link {
+    pub router: Arc<Router>,
+    revokes: Arc<Merger<Bytes, ()>>,
+    waits: Arc<Merger<(), ()>>,
+}
+
+#[derive(Default)]
+struct Relay {
+    runtime: Option<Handle>,
+    links: HashMap<usize, Arc<Link>>,
+}
+
+static RELAY: Locked<Relay> = Locked::new();
+
+fn start() -> std::io::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("hotsplit-relay".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+/// Starts the thread if it is not running, so that [`spawn`] cannot fail.
+pub fn runtime(ctx: &Ctx) -> Result<Handle> {
+    let mut relay = RELAY.borrow(ctx);
+    if relay.runtime.is_none() {
+        relay.runtime = start().ok();
+    }
+    relay.runtime.clone().ok_or_else(|| Error::TryAgain("the hotsplit relay's thread cannot start".into()))
+}
+
+pub fn link(ctx: &Ctx, db: usize) -> Result<Arc<Link>> {
+    let view = cluster::view(ctx);
+    if let Some(link) = RELAY.borrow(ctx).links.get(&db) {
+        return Ok(link.clone());
+    }
+    let router = Router::new(sign_in::dialer(ctx, db)?, Vec::new());
+    router.set_topology(view.topology.clone());
+    let link = Arc::new(Link { router, revokes: Arc::default(), waits: Arc::default() });
+    RELAY.borrow(ctx).links.insert(db, link.clone());
+    Ok(link)
+}
+
+pub fn set_topology(ctx: &Ctx, topology: &Arc<Topology>) {
+    RELAY.borrow(ctx).links.values().for_each(|link| link.router.set_topology(topology.clone()));
+}
+
+/// New calls will connect anew, with the present settings.
+pub fn disconnect(ctx: &Ctx) {
+    sign_in::forget(ctx);
+    RELAY.borrow(ctx).links.clear();
+}
+
+/// Runs `job` on the relay. `then` always gets the outcome: there, or here if there is no relay.
+pub fn spawn<T: Send + 'static>(ctx: &Ctx, job: impl Future<Output = Result<T>> + Send + 'static, then: impl FnOnce(Result<T>) + Send + 'static) {
+    let runtime = match runtime(ctx) {
+        Ok(runtime) => runtime,
+        Err(error) => return then(Err(error)),
+    };
+    runtime.spawn(async move {
+        let outcome = AssertUnwindSafe(job).catch_unwind().await.unwrap_or_else(|_| {
+            stats::PANICS.add();
+            Err(Error::Unknown("a bug in hotsplit ended the call".into()))
+        });
+        if matches!(outcome, Err(Error::TryAgain(_) | Error::Unknown(_) | Error::NoPerm(_) | Error::ModuleMissing(_))) {
+            stats::RELAY_ERRORS.add();
+        }
+        then(outcome);
+    });
+}
+
+pub fn cannot_block() -> Error {
+    Error::invalid("this command may have to wait for another node, so it is not allowed in MULTI or scripts")
+}
+
+/// Blocks the caller, if it can be and there is room.
+pub fn admit(ctx: &Ctx) -> Result<Blocked> {
+    if !ctx.flags().can_block() {
+        return Err(cannot_block());
+    }
+    if Blocked::count() >= MAX_WAITING {
+        stats::LIMIT_WAITING.add();
+        return Err(Error::TryAgain(format!("{MAX_WAITING} callers are already waiting on this node")));
+    }
+    Ok(ctx.block())
+}
+
+/// Blocks the caller, and replies with what `job` makes of the network.
+pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(ctx: &Ctx, job: impl FnOnce(Remote) -> F) -> Result<()> {
+    let net = link(ctx, ctx.db())?.net();
+    let caller = admit(ctx)?;
+    stats::RELAYED_CALLS.add();
+    spawn(ctx, job(net), |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
+    Ok(())
+}
+
+/// For a job that makes a plan: has the main thread read the slot map, unless it just has.
+pub async fn refresh_topology() {
+    let (done, wait) = tokio::sync::oneshot::channel::<()>();
+    on_main_thread(move |ctx| {
+        cluster::refresh(ctx, MAX_TOPOLOGY_AGE_US);
+        drop(done);
+    });
+    let _ = wait.await;
+}
+
+impl Link {
+    pub fn net(&self) -> Remote {
+        Remote::new(self.router.clone(), true, Instant::now(), settings::timeout())
+    }
+
+    /// Returns when the holder has dropped its copies of `key`. It may never return: the caller stops
+    /// waiting when the lease ends.
+    pub async fn revoke(&self, holder: &NodeId, address: &Address, key: Bytes) {
+        let make_run = || {
+            let (node, holder) = (self.router.node(address), holder.clone());
+            move |keys: Vec<Bytes>, _| {
+                let (node, count) = (node.clone(), keys.len());
+                let mut command = peer("REVOKE");
+                command.arg(wire::encode(&Revoke { holder: holder.to_string(), keys }));
+                let deadline = Instant::now() + Duration::from_micros(settings::lease());
+                async move { vec![Router::send_to(&node, Lane::Read, &command, deadline).await.map(drop); count] }.boxed()
+            }
+        };
+        // A node without the module holds no copy.
+        while !matches!(self.revokes.submit(holder.as_bytes(), key.clone(), Instant::now(), make_run).await, Ok(()) | Err(Error::ModuleMissing(_))) {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Returns when that many replicas of the node at `address` have all that it has written so far.
+    pub async fn await_replicas(&self, address: &Address, replicas: u32) -> Result<()> {
+        let make_run = || {
+            let node = self.router.node(address);
+            move |callers: Vec<()>, started: Instant| {
+                let (node, deadline) = (node.clone(), started + settings::timeout() * 3 / 4);
+                async move {
+                    let mut wait = redis::cmd("WAIT");
+                    wait.arg(replicas).arg(deadline.saturating_duration_since(Instant::now()).as_millis().max(1) as u64);
+                    let outcome = match node.send(Lane::Wait, Some(&peer("MARK")), &wait, deadline + settings::timeout() / 8).await {
+                        Ok(Value::Int(count)) if count >= replicas.into() => Ok(()),
+                        Ok(Value::Int(count)) => Err(Error::Unknown(format!("only {count} of {replicas} replicas confirmed the write in time"))),
+                        Ok(Value::ServerError(error)) => Err(Error::from_reply(error.code(), error.details().unwrap_or_default())),
+                        Err(hotsplit::net::Failure::Fatal(error)) => Err(error),
+                        _ => Err(Error::Unknown("the replicas did not confirm the write".into())),
+                    };
+                    vec![outcome.map_err(|error| explain_to_operator(error).after_write()); callers.len()]
+                }
+                .boxed()
+            }
+        };
+        self.waits.submit(&replicas.to_le_bytes(), (), Instant::now(), make_run).await
+    }
+}

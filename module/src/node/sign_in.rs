@@ -1,0 +1,101 @@
+//! How the relay connects: this server's own address, credentials and TLS files, from its configuration.
+
+use std::sync::Arc;
+
+use hotsplit::net::Dialer;
+use hotsplit::topology::Address;
+use hotsplit::wire::Reply;
+use hotsplit::{Error, Result};
+use redis::{ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates};
+
+use super::settings::{PEER_PASSWORD, PEER_USER};
+use crate::server::{Ctx, Locked};
+
+/// How this server reaches itself.
+pub struct Own {
+    /// With port 0, the host is the path of a Unix socket.
+    pub address: Address,
+    pub prefers_hostnames: bool,
+    uses_tls: bool,
+}
+
+static OWN: Locked<Option<Arc<Own>>> = Locked::new();
+
+/// Empty if the setting does not exist, or if `CONFIG` has been renamed.
+fn config(ctx: &Ctx, name: &str) -> String {
+    let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", name.as_bytes()], false) else { return String::new() };
+    if let [_, Reply::Bulk(value)] = &pair[..] { String::from_utf8_lossy(value).into() } else { String::new() }
+}
+
+pub fn forget(ctx: &Ctx) {
+    *OWN.borrow(ctx) = None;
+}
+
+pub fn own(ctx: &Ctx) -> Arc<Own> {
+    if let Some(own) = &*OWN.borrow(ctx) {
+        return own.clone();
+    }
+    let flags = ctx.flags();
+    let port = |name| config(ctx, name).parse().ok().filter(|&port: &u16| port != 0);
+    let uses_tls = match () {
+        () if flags.is_cluster() => config(ctx, "tls-cluster") == "yes",
+        () if flags.is_replica() => config(ctx, "tls-replication") == "yes",
+        () => port("port").is_none() && port("tls-port").is_some(),
+    };
+    let bind = config(ctx, "bind");
+    let host = match bind.split(' ').next().unwrap_or_default().trim_start_matches('-') {
+        "" | "*" | "0.0.0.0" => "127.0.0.1",
+        "::*" | "::" => "::1",
+        host => host,
+    };
+    let address = match port(if uses_tls { "tls-port" } else { "port" }) {
+        None if !flags.is_cluster() => Address { host: config(ctx, "unixsocket"), port: 0 },
+        port => Address { host: host.into(), port: port.unwrap_or(0) },
+    };
+    let own = Own { address, prefers_hostnames: config(ctx, "cluster-preferred-endpoint-type") == "hostname", uses_tls };
+    OWN.borrow(ctx).insert(Arc::new(own)).clone()
+}
+
+pub fn dialer(ctx: &Ctx, db: usize) -> Result<Dialer> {
+    let own = own(ctx);
+    let setting = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+    let (user, mut password) = (PEER_USER.with(ctx, setting), PEER_PASSWORD.with(ctx, setting));
+    if user.is_empty() && password.is_empty() {
+        password = config(ctx, "requirepass");
+    }
+    let mut redis = RedisConnectionInfo::default().set_db(db as i64);
+    if !user.is_empty() || !password.is_empty() {
+        redis = redis.set_username(if user.is_empty() { "default" } else { &user }).set_password(password);
+    }
+    let Address { host, port } = own.address.clone();
+    let address = match port {
+        _ if own.uses_tls => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+        0 => ConnectionAddr::Unix(host.into()),
+        _ => ConnectionAddr::Tcp(host, port),
+    };
+    let info = address.into_connection_info().map_err(Error::invalid)?.set_redis_settings(redis);
+    // Like the server's own links, it checks the certificate's authority but not its host name.
+    if own.uses_tls { Dialer::with_tls(info, certificates(ctx)?, false) } else { Ok(Dialer::new(info)) }
+}
+
+fn certificates(ctx: &Ctx) -> Result<TlsCertificates> {
+    let unreadable = |name: &str, error| Error::invalid(format_args!("the hotsplit relay cannot read {name}: {error}"));
+    let file = |name: &str| {
+        let path = config(ctx, name);
+        (!path.is_empty()).then(|| std::fs::read(path).map_err(|error| unreadable(name, error))).transpose()
+    };
+    let identity = match file("tls-client-cert-file")? {
+        Some(certificate) => Some(certificate).zip(file("tls-client-key-file")?),
+        None => file("tls-cert-file")?.zip(file("tls-key-file")?),
+    };
+    let mut authorities: Vec<Vec<u8>> = file("tls-ca-cert-file")?.into_iter().collect();
+    let folder = config(ctx, "tls-ca-cert-dir");
+    if !folder.is_empty() {
+        let entries = std::fs::read_dir(folder).map_err(|error| unreadable("tls-ca-cert-dir", error))?;
+        authorities.extend(entries.flatten().filter_map(|entry| std::fs::read(entry.path()).ok()));
+    }
+    Ok(TlsCertificates {
+        client_tls: identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key }),
+        root_cert: (!authorities.is_empty()).then(|| authorities.join(&b'\n')),
+    })
+}

@@ -1,0 +1,73 @@
+//! Callers that wait, and the way back from the relay to the main thread.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hotsplit::Error;
+use hotsplit::wire::Reply;
+use redis_module::raw;
+
+use super::{Ctx, OK, guarded, load};
+
+static BLOCKED: AtomicUsize = AtomicUsize::new(0);
+
+/// A caller that waits for its reply. Dropping it answers too, so that nobody waits for ever.
+pub struct Blocked {
+    handle: *mut raw::RedisModuleBlockedClient,
+    reply: Option<Reply>,
+}
+
+// SAFETY: the handle is only ever passed to `UnblockClient`, which any thread may call. It stays
+// valid until then, even if the client disconnects.
+unsafe impl Send for Blocked {}
+
+impl Ctx {
+    /// The caller must have checked [`super::Flags::can_block`].
+    pub fn block(&self) -> Blocked {
+        BLOCKED.fetch_add(1, Relaxed);
+        // SAFETY: this is a command's context, and the callbacks take what `Drop` passes.
+        let handle = unsafe { api!(RedisModule_BlockClient(self.0, Some(send_reply), None, Some(free_reply), 0)) };
+        Blocked { handle, reply: None }
+    }
+}
+
+impl Blocked {
+    pub fn count() -> usize {
+        BLOCKED.load(Relaxed)
+    }
+
+    pub fn reply(mut self, reply: Reply) {
+        self.reply = Some(reply);
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let reply = self.reply.take().unwrap_or_else(|| Error::Unknown("a bug in hotsplit ended the call".into()).into());
+        BLOCKED.fetch_sub(1, Relaxed);
+        // SAFETY: each handle is unblocked once, and `free_reply` takes the box back.
+        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(reply)).cast())) };
+    }
+}
+
+extern "C" fn send_reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: the private data is the box from `Drop`, which is freed only after this returns.
+    guarded(ctx, |ctx| ctx.reply(unsafe { &*api!(RedisModule_GetBlockedClientPrivateData(ctx.0)).cast::<Reply>() }));
+    OK
+}
+
+extern "C" fn free_reply(_: *mut raw::RedisModuleCtx, reply: *mut c_void) {
+    // SAFETY: the server passes the box from `Drop`, once.
+    drop(unsafe { Box::from_raw(reply.cast::<Reply>()) });
+}
+
+/// Runs `task` in the server's event loop. Any thread may call this.
+pub fn on_main_thread<F: FnOnce(&Ctx) + Send + 'static>(task: F) {
+    extern "C" fn run<F: FnOnce(&Ctx)>(task: *mut c_void) {
+        // SAFETY: the server passes the box below, once.
+        guarded(load::lasting_pointer(), unsafe { *Box::from_raw(task.cast::<F>()) });
+    }
+    // SAFETY: this function is thread-safe, and `run` takes the box back.
+    unsafe { api!(RedisModule_EventLoopAddOneShot(Some(run::<F>), Box::into_raw(Box::new(task)).cast())) };
+}

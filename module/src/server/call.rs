@@ -1,0 +1,130 @@
+//! Running the server's own commands.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+
+use bytes::Bytes;
+use hotsplit::Error;
+use hotsplit::wire::Reply;
+use redis_module::raw::{self, RedisModuleCallReply};
+
+use super::word::OwnedWord;
+use super::{Ctx, Locked, c_string};
+
+/// A reply as the server has encoded it. Sending it again is one copy, however many elements it has.
+pub struct Rendered(*mut RedisModuleCallReply);
+
+impl Drop for Rendered {
+    fn drop(&mut self) {
+        // SAFETY: the reply is ours. Its context is live: either the running one, or the lasting one.
+        unsafe { api!(RedisModule_FreeCallReply(self.0)) };
+    }
+}
+
+static TO_RENDER: Locked<Option<Reply>> = Locked::new();
+
+impl Ctx {
+    fn call_raw(&self, words: &[&[u8]], format: &CStr) -> Option<Rendered> {
+        let (name, arguments) = words.split_first()?;
+        let (name, arguments): (_, Vec<_>) = (c_string(name), arguments.iter().map(|word| OwnedWord::new(word)).collect());
+        // SAFETY: every format takes one vector and its length, and the server adds its own references.
+        let reply = unsafe { api!(RedisModule_Call(self.0, name.as_ptr(), format.as_ptr(), OwnedWord::array(&arguments), arguments.len())) };
+        (!reply.is_null()).then(|| Rendered(reply))
+    }
+
+    fn call(&self, words: &[&[u8]], format: &CStr) -> Reply {
+        // SAFETY: the reply lives until the end of the closure.
+        let reply = self.call_raw(words, format).map(|reply| unsafe { convert(reply.0) });
+        reply.unwrap_or_else(|| Error::invalid("the server refused an inner command").into())
+    }
+
+    /// Runs a command that does not write, with no ACL check. Errors come back as replies.
+    pub fn read(&self, words: &[&[u8]], resp3: bool) -> Reply {
+        self.call(words, if resp3 { c"3EWv" } else { c"EWv" })
+    }
+
+    /// Runs and replicates a write, with no ACL check. Only a command flagged as a write may do this.
+    pub fn write(&self, words: &[&[u8]], resp3: bool) -> Reply {
+        self.call(words, if resp3 { c"3!EMv" } else { c"!EMv" })
+    }
+
+    /// The positions of the keys in a command, or `None` if there is no such command.
+    pub fn key_positions(&self, words: &[&[u8]]) -> Option<Vec<usize>> {
+        let words: Vec<_> = words.iter().map(|word| OwnedWord::new(word)).collect();
+        let mut count = 0;
+        // SAFETY: the result is null, or `count` integers that the caller frees.
+        unsafe {
+            let positions = api!(RedisModule_GetCommandKeys(self.0, OwnedWord::array(&words), words.len() as _, &mut count));
+            if positions.is_null() {
+                return (std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT)).then(Vec::new);
+            }
+            let found = std::slice::from_raw_parts(positions, count as usize).iter().map(|&position| position as usize).collect();
+            api!(RedisModule_Free(positions.cast()));
+            Some(found)
+        }
+    }
+
+    /// The API takes no encoded reply but the server's own, so the server is made to encode this one.
+    pub fn render(&self, reply: &Reply, resp3: bool) -> Option<Rendered> {
+        *TO_RENDER.borrow(self) = Some(reply.clone());
+        let rendered = super::load::lasting_context(self).call_raw(&[b"HOTSPLIT.PEER", b"RENDER"], if resp3 { c"3v" } else { c"v" });
+        rendered.filter(|_| self.take_reply_to_render().is_none())
+    }
+
+    pub fn take_reply_to_render(&self) -> Option<Reply> {
+        TO_RENDER.borrow(self).take()
+    }
+
+    pub fn reply_rendered(&self, reply: &Rendered) {
+        // SAFETY: both are live. The reply was never parsed, so the server does not refuse it as RESP3.
+        unsafe { api!(RedisModule_ReplyWithCallReply(self.0, reply.0)) };
+    }
+}
+
+/// # Safety
+/// `reply` must be live.
+unsafe fn convert(reply: *mut RedisModuleCallReply) -> Reply {
+    // SAFETY: each accessor is used on the type that it is for, with indexes below the length, and
+    // all bytes are copied while the reply lives.
+    unsafe {
+        let mut length = 0;
+        let copy = |bytes: *const std::ffi::c_char, length| Bytes::copy_from_slice(std::slice::from_raw_parts(bytes.cast(), length));
+        let marker = || *api!(RedisModule_CallReplyProto(reply, &mut 0)) as u8;
+        let indexes = || 0..api!(RedisModule_CallReplyLength(reply));
+        match api!(RedisModule_CallReplyType(reply)) as isize {
+            raw::REDISMODULE_REPLY_STRING | raw::REDISMODULE_REPLY_ERROR => {
+                let bytes = copy(api!(RedisModule_CallReplyStringPtr(reply, &mut length)), length);
+                match marker() {
+                    b'$' => Reply::Bulk(bytes),
+                    b'+' => Reply::Simple(bytes),
+                    _ => Reply::Error(String::from_utf8_lossy(&bytes).into()),
+                }
+            }
+            raw::REDISMODULE_REPLY_INTEGER => Reply::Integer(api!(RedisModule_CallReplyInteger(reply))),
+            raw::REDISMODULE_REPLY_DOUBLE => Reply::Double(api!(RedisModule_CallReplyDouble(reply))),
+            raw::REDISMODULE_REPLY_BOOL => Reply::Bool(api!(RedisModule_CallReplyBool(reply)) != 0),
+            raw::REDISMODULE_REPLY_BIG_NUMBER => Reply::BigNumber(copy(api!(RedisModule_CallReplyBigNumber(reply, &mut length)), length)),
+            raw::REDISMODULE_REPLY_VERBATIM_STRING => {
+                let mut format = std::ptr::null();
+                let text = copy(api!(RedisModule_CallReplyVerbatim(reply, &mut length, &mut format)), length);
+                Reply::Verbatim(format.cast::<[u8; 3]>().read(), text)
+            }
+            raw::REDISMODULE_REPLY_ARRAY => {
+                Reply::Array(indexes().map(|index| convert(api!(RedisModule_CallReplyArrayElement(reply, index)))).collect())
+            }
+            raw::REDISMODULE_REPLY_SET => {
+                Reply::Set(indexes().map(|index| convert(api!(RedisModule_CallReplySetElement(reply, index)))).collect())
+            }
+            raw::REDISMODULE_REPLY_MAP => {
+                let pairs = indexes().flat_map(|index| {
+                    let (mut key, mut value) = (null_mut(), null_mut());
+                    api!(RedisModule_CallReplyMapElement(reply, index, &mut key, &mut value));
+                    [convert(key), convert(value)]
+                });
+                Reply::Map(pairs.collect())
+            }
+            _ if marker() == b'*' => Reply::NullArray,
+            _ => Reply::Null,
+        }
+    }
+}

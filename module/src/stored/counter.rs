@@ -1,0 +1,46 @@
+//! A counter's part: a string of its share, as text of a fixed width, and then the header.
+
+use hotsplit::{Error, Result};
+
+use super::{Store, damaged, parse};
+
+const WIDTH: usize = 32;
+
+fn padded(value: i128) -> [u8; WIDTH] {
+    let mut buffer = itoa::Buffer::new();
+    let digits = match i64::try_from(value) {
+        Ok(small) => buffer.format(small),
+        Err(_) => buffer.format(value.clamp(-(1 << 100), 1 << 100)),
+    };
+    let mut text = [b' '; WIDTH];
+    text[..digits.len()].copy_from_slice(digits.as_bytes());
+    text
+}
+
+pub fn header(store: &mut impl Store) -> Option<&[u8]> {
+    store.text().get(WIDTH..)
+}
+
+pub fn value(store: &mut impl Store) -> Result<i128> {
+    store.text().get(..WIDTH).and_then(|text| parse(text.split(|&byte| byte == b' ').next()?)).ok_or_else(damaged)
+}
+
+pub fn write(store: &mut impl Store, value: i128, header: &[u8]) {
+    store.set_text(&[&padded(value), header].concat());
+}
+
+pub fn set(store: &mut impl Store, value: i128) {
+    store.patch_text(&padded(value));
+}
+
+/// No part knows the total, so each stays within an equal share of the 64-bit range.
+pub fn add_within_share(store: &mut impl Store, by: i64, parts: usize) -> Result<()> {
+    let new = value(store)? + i128::from(by);
+    let scaled = new.saturating_mul(parts as i128);
+    if (by > 0 && scaled > i64::MAX.into()) || (by < 0 && scaled < i64::MIN.into()) {
+        let share = i64::MAX / parts as i64;
+        return Err(Error::invalid(format_args!("increment or decrement would overflow: each part holds at most {share}")));
+    }
+    set(store, new);
+    Ok(())
+}
