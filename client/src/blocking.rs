@@ -166,11 +166,18 @@ impl Client {
     }
 
     /// See [`crate::Client::connect_with`].
-    pub fn connect_with(urls: impl IntoIterator<Item = impl IntoConnectionInfo>, options: Options) -> Result<Self> {
+    pub fn connect_with(
+        urls: impl IntoIterator<Item = impl IntoConnectionInfo>,
+        options: Options,
+    ) -> Result<Self> {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let tokio = tokio.map_err(|error| Error::TryAgain(format!("cannot start the client's runtime: {error}")))?;
+        let tokio =
+            tokio.map_err(|error| Error::TryAgain(format!("cannot start the client's runtime: {error}")))?;
         let runtime = Runtime { tokio: Some(tokio), origin: Instant::now(), used_at_ms: AtomicU64::new(0) };
-        Ok(Self { inner: runtime.run(crate::Client::connect_with(urls, options))?, runtime: Arc::new(runtime) })
+        Ok(Self {
+            inner: runtime.run(crate::Client::connect_with(urls, options))?,
+            runtime: Arc::new(runtime),
+        })
     }
 
     /// See [`crate::Client::max_age`].
@@ -194,7 +201,12 @@ impl Client {
     }
 
     /// See [`crate::Client::get_or_load`]. `load` runs on the calling thread, and may use this client.
-    pub fn get_or_load<T, E>(&self, key: impl ToSingleRedisArg, ttl: Duration, load: impl FnOnce() -> Result<T, E>) -> Result<T, E>
+    pub fn get_or_load<T, E>(
+        &self,
+        key: impl ToSingleRedisArg,
+        ttl: Duration,
+        load: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E>
     where
         T: FromRedisValue + ToSingleRedisArg,
         E: From<Error>,

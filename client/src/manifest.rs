@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::placement::row_of_member;
 use crate::Error;
+use crate::placement::row_of_member;
 
 /// The most parts that one key can have.
 pub const MAX_PARTS: usize = 1024;
@@ -130,7 +130,8 @@ impl Manifest {
         if !self.moving {
             return self.parts.clone();
         }
-        let (kept, leaving): (Vec<Part>, Vec<Part>) = self.parts.iter().partition(|part| self.next.contains(part));
+        let (kept, leaving): (Vec<Part>, Vec<Part>) =
+            self.parts.iter().partition(|part| self.next.contains(part));
         let joining = self.next.iter().filter(|part| !self.parts.contains(part)).copied();
         leaving.into_iter().chain(kept).chain(joining).collect()
     }

@@ -145,9 +145,9 @@ pub fn row_of_id(id: &[u8], rows: usize) -> usize {
 /// assert!(after == before || after == 5);
 /// ```
 pub fn row_of_member(name: &[u8], rows: usize) -> usize {
-    let mut state = name
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let mut state = name.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
     let mut row = 0;
     loop {
         state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);

@@ -117,7 +117,9 @@ impl Topology {
     pub fn replan(&self, key: &[u8], parts: usize, stored: &[u16]) -> Vec<u16> {
         let mut used = vec![false; self.nodes.len()];
         let mut claim = |slot| {
-            self.owner_index(slot).and_then(|node| used.get_mut(node)).is_some_and(|was| !std::mem::replace(was, true))
+            self.owner_index(slot)
+                .and_then(|node| used.get_mut(node))
+                .is_some_and(|was| !std::mem::replace(was, true))
         };
         let rows = 0..parts.min(self.shards);
         let kept: Vec<_> = rows.map(|row| stored.get(row).copied().filter(|&slot| claim(slot))).collect();
@@ -138,7 +140,8 @@ mod tests {
         cuts.sort_unstable();
         // The last shard owns one slot, and the slots before the first cut have no owner.
         let owner = |index: usize, first| if first == 16001 { shards - 1 } else { index % (shards - 1) };
-        let ranges = cuts.windows(2).enumerate().map(|(i, cut)| (cut[0] as u16, cut[1] as u16 - 1, owner(i, cut[0])));
+        let ranges =
+            cuts.windows(2).enumerate().map(|(i, cut)| (cut[0] as u16, cut[1] as u16 - 1, owner(i, cut[0])));
         Topology::cluster(vec![Node::default(); shards], ranges.collect())
     }
 

@@ -52,7 +52,12 @@ assert_eq!(client.counter("doc:split").total().await?, Some(42));"#)]
     #[doc = example!(r#"client.leaderboard("doc:progress").parts(1).set("ada", 1.0).await?;
 client.split_with_progress("doc:progress", None, |moved, of| println!("{moved} of about {of}")).await?;
 assert!(!client.info("doc:progress").await?.unwrap().needs_split);"#)]
-    pub async fn split_with_progress(&self, key: impl ToSingleRedisArg, parts: Option<usize>, report: impl FnMut(u64, u64)) -> Result<()> {
+    pub async fn split_with_progress(
+        &self,
+        key: impl ToSingleRedisArg,
+        parts: Option<usize>,
+        report: impl FnMut(u64, u64),
+    ) -> Result<()> {
         self.watch(Name::key(key), Call::Split(parts), report).await
     }
 
@@ -70,7 +75,11 @@ assert_eq!(client.get::<i64>("doc:merge").await?, 42);"#)]
     #[doc = example!(r#"client.leaderboard("doc:merge-progress").set("ada", 1.0).await?;
 client.merge_with_progress("doc:merge-progress", |moved, of| println!("{moved} of about {of}")).await?;
 assert_eq!(client.info("doc:merge-progress").await?.unwrap().kind, "value");"#)]
-    pub async fn merge_with_progress(&self, key: impl ToSingleRedisArg, report: impl FnMut(u64, u64)) -> Result<()> {
+    pub async fn merge_with_progress(
+        &self,
+        key: impl ToSingleRedisArg,
+        report: impl FnMut(u64, u64),
+    ) -> Result<()> {
         self.watch(Name::key(key), Call::Merge, report).await
     }
 
@@ -99,7 +108,9 @@ assert!(client.repair("doc:repair").await?.is_empty());"#)]
             loop {
                 tokio::time::sleep(PROGRESS_INTERVAL).await;
                 match self.info(&*key).await {
-                    Err(Error::TryAgain(cause)) if heard_at.elapsed() > self.shared.timeout => return Error::Unknown(cause),
+                    Err(Error::TryAgain(cause)) if heard_at.elapsed() > self.shared.timeout => {
+                        return Error::Unknown(cause);
+                    }
                     Err(Error::TryAgain(_)) => continue,
                     Ok(Some(Info { progress: Some((moved, of)), .. })) => report(moved, of),
                     _ => {}

@@ -65,14 +65,21 @@ impl Cache {
         let mut options = quick_cache::OptionsBuilder::new();
         let options = options.shards(4).estimated_items_capacity(10_000).weight_capacity(bytes).build();
         let options = options.expect("both capacities are set");
-        let entries = quick_cache::sync::Cache::with_options(options, Bytes, Default::default(), Default::default());
+        let entries =
+            quick_cache::sync::Cache::with_options(options, Bytes, Default::default(), Default::default());
         Self { entries, misses: Gate::default() }
     }
 }
 
 impl Shared {
     /// The answer to the read of `key` called `name`, at most `max_age` old.
-    pub(super) async fn cached(self: &Arc<Self>, key: &[u8], name: &[u8], max_age: Duration, fetch: impl Fn() -> Fetch) -> Result<Arc<Entry>> {
+    pub(super) async fn cached(
+        self: &Arc<Self>,
+        key: &[u8],
+        name: &[u8],
+        max_age: Duration,
+        fetch: impl Fn() -> Fetch,
+    ) -> Result<Arc<Entry>> {
         let now = Instant::now();
         let young = |now: Instant| {
             let entry = self.cache.entries.get(name)?;

@@ -45,14 +45,20 @@ impl Shared {
     }
 
     /// A read that may be `max_age` old. A node's cache may spend half of that, and this process the rest.
-    async fn run_aged(self: Arc<Self>, key: Arc<[u8]>, call: Call, max_age: Duration) -> Result<(Cached, Instant)> {
+    async fn run_aged(
+        self: Arc<Self>,
+        key: Arc<[u8]>,
+        call: Call,
+        max_age: Duration,
+    ) -> Result<(Cached, Instant)> {
         let asked = Instant::now();
         let node_ms = u64::try_from(max_age.as_millis() / 2).unwrap_or(u64::MAX);
         if let Some(as_of) = asked.checked_sub(Duration::from_millis(node_ms))
             && node_ms > 0
             && !self.heat.of(&key).is_written_since(as_of)
             && let Some((_, slot, _)) = self.holder(&key, None, asked)
-            && let Ok(answer) = split::delegate(&self.net(asked), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
+            && let Ok(answer) =
+                split::delegate(&self.net(asked), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
         {
             return Ok((Cached::Answer(answer), as_of));
         }
@@ -85,7 +91,8 @@ impl Handle {
             Some(max_age) => {
                 // No Redis command has an empty name, so this is unlike the name of any value's read.
                 let name = Name::default().with(&self.key).with(b"").with(&wire::encode(&call));
-                let fetch = || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
+                let fetch =
+                    || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
                 match &self.shared().cached(&self.key, &name, max_age, fetch).await?.content {
                     Cached::Answer(answer) => take(answer),
                     Cached::Value(_) => None,
@@ -103,7 +110,8 @@ impl Handle {
     fn queue_name(&self, part: u64) -> Name {
         let mut name = Name::of(&*self.key);
         let Creation { ttl_s, parts } = self.creation;
-        for field in [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part] {
+        for field in [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part]
+        {
             name.0.extend_from_slice(&field.to_le_bytes());
         }
         name

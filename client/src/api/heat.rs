@@ -50,7 +50,8 @@ impl Heat {
 impl<'a> Mark<'a> {
     /// Counts a use, and tells whether the key is hot.
     pub fn touch(self, now: Instant) -> bool {
-        let window = (now.saturating_duration_since(self.origin).as_millis() / WINDOW.as_millis()) as u64 & 0xff_ffff;
+        let window =
+            (now.saturating_duration_since(self.origin).as_millis() / WINDOW.as_millis()) as u64 & 0xff_ffff;
         let old = self.cell.usage.load(Relaxed);
         let idle_windows = window.abs_diff(old >> 8 & 0xff_ffff).min(8);
         let uses = (old & 0xff) >> idle_windows;

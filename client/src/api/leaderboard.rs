@@ -35,7 +35,10 @@ pub struct Entry {
 }
 
 fn entries(first: u64, rows: &[Row]) -> Vec<Entry> {
-    rows.iter().zip(first..).map(|(row, rank)| Entry { rank, member: row.member.clone(), score: row.score }).collect()
+    rows.iter()
+        .zip(first..)
+        .map(|(row, rank)| Entry { rank, member: row.member.clone(), score: row.score })
+        .collect()
 }
 
 fn index(number: u64) -> i64 {
@@ -109,7 +112,8 @@ assert_eq!(board.add("ada", 1.5).await?, 6.5);"#)]
 board.set("ada", 5.0).await?;
 assert!(board.remove("ada").await?);"#)]
     pub async fn remove(&self, member: impl ToSingleRedisArg) -> Result<bool> {
-        Ok(self.handle.item(&Name::of(member), ItemOp::Remove, Instant::now()).await? == Outcome::Removed(true))
+        Ok(self.handle.item(&Name::of(member), ItemOp::Remove, Instant::now()).await?
+            == Outcome::Removed(true))
     }
 
     /// A member's score, from its one part.
@@ -156,7 +160,10 @@ board.set("ada", 5.0).await?;
 board.set("bob", 9.0).await?;
 assert_eq!(board.rank("ada").await?.map(|entry| entry.rank), Some(1));"#)]
     pub async fn rank(&self, member: impl ToSingleRedisArg) -> Result<Option<Entry>> {
-        Ok(self.rows(Call::Rank { member: Name::of(member).bytes(), reverse: self.is_highest_first }).await?.pop())
+        Ok(self
+            .rows(Call::Rank { member: Name::of(member).bytes(), reverse: self.is_highest_first })
+            .await?
+            .pop())
     }
 
     /// A member with up to `n` neighbours on each side. Empty if there is no such member.
@@ -168,12 +175,19 @@ for player in 0..10 {
 let ranks: Vec<u64> = board.around(5, 1).await?.iter().map(|entry| entry.rank).collect();
 assert_eq!(ranks, [3, 4, 5]);"#)]
     pub async fn around(&self, member: impl ToSingleRedisArg, n: u64) -> Result<Vec<Entry>> {
-        self.rows(Call::Around { member: Name::of(member).bytes(), each_side: n, reverse: self.is_highest_first }).await
+        self.rows(Call::Around {
+            member: Name::of(member).bytes(),
+            each_side: n,
+            reverse: self.is_highest_first,
+        })
+        .await
     }
 
     async fn rows(&self, call: Call) -> Result<Vec<Entry>> {
         let take = |answer: &Answer| match answer {
-            Answer::Rows(rows) => Some(rows.as_ref().map_or_else(Vec::new, |(first, rows)| entries(*first, rows))),
+            Answer::Rows(rows) => {
+                Some(rows.as_ref().map_or_else(Vec::new, |(first, rows)| entries(*first, rows)))
+            }
             _ => None,
         };
         self.handle.read(call, take).await
@@ -187,8 +201,12 @@ for (player, score) in [("ada", 1.0), ("bob", 9.0), ("eve", 5.0)] {
 }
 let friends = board.among(["ada", "eve", "nobody"]).await?;
 assert_eq!((friends.len(), &friends[0].member[..]), (2, &b"eve"[..]));"#)]
-    pub async fn among(&self, members: impl IntoIterator<Item = impl ToSingleRedisArg>) -> Result<Vec<Entry>> {
-        let names: std::collections::BTreeSet<Bytes> = members.into_iter().map(|member| Name::of(member).bytes()).collect();
+    pub async fn among(
+        &self,
+        members: impl IntoIterator<Item = impl ToSingleRedisArg>,
+    ) -> Result<Vec<Entry>> {
+        let names: std::collections::BTreeSet<Bytes> =
+            members.into_iter().map(|member| Name::of(member).bytes()).collect();
         let items = names.iter().map(|name| Item { name: name.clone(), op: ItemOp::Score }).collect();
         let mut rows = Vec::new();
         for (member, outcome) in names.into_iter().zip(self.handle.items(items, Instant::now()).await?) {
@@ -208,7 +226,8 @@ for player in 0..10 {
 }
 assert_eq!(board.keep_top(3).await?, 7);"#)]
     pub async fn keep_top(&self, n: u64) -> Result<u64> {
-        let call = if self.is_highest_first { Call::Trim(0, -1 - index(n)) } else { Call::Trim(index(n), -1) };
+        let call =
+            if self.is_highest_first { Call::Trim(0, -1 - index(n)) } else { Call::Trim(index(n), -1) };
         match self.handle.delegate(call).await? {
             Answer::Number(Some(removed)) => Ok(removed.unsigned_abs()),
             _ => Err(Error::unexpected()),

@@ -28,14 +28,17 @@ impl Ticket {
         });
         async move {
             match set {
-                Some(set) if self.client.send_write::<()>(&self.key, &set).await.is_ok() => _ = self.number.take(),
+                Some(set) if self.client.send_write::<()>(&self.key, &set).await.is_ok() => {
+                    _ = self.number.take()
+                }
                 _ => self.pass().await,
             }
         }
     }
 
     fn pass(&mut self) -> impl Future<Output = ()> + use<> {
-        let (net, key, number) = (self.client.shared.net(Instant::now()), self.key.clone(), self.number.take());
+        let (net, key, number) =
+            (self.client.shared.net(Instant::now()), self.key.clone(), self.number.take());
         async move {
             if let Some(ticket) = number {
                 let _ = net.ask(&key, &Request::Pass { ticket }).await;
@@ -63,7 +66,12 @@ impl Client {
     #[doc = example!(r#"let from_database = || async { hotsplit::Result::Ok("rendered".to_string()) };
 let page = client.get_or_load("doc:load", Duration::from_secs(60), from_database).await?;
 assert_eq!(page, client.get::<String>("doc:load").await?);"#)]
-    pub async fn get_or_load<T, E, F>(&self, key: impl ToSingleRedisArg, ttl: Duration, load: impl FnOnce() -> F) -> Result<T, E>
+    pub async fn get_or_load<T, E, F>(
+        &self,
+        key: impl ToSingleRedisArg,
+        ttl: Duration,
+        load: impl FnOnce() -> F,
+    ) -> Result<T, E>
     where
         T: FromRedisValue + ToSingleRedisArg,
         E: From<Error>,
@@ -79,17 +87,25 @@ assert_eq!(page, client.get::<String>("doc:load").await?);"#)]
         loaded
     }
 
-    pub(crate) async fn value_or_ticket<T: FromRedisValue>(&self, key: impl ToSingleRedisArg, ttl: Duration) -> Result<Result<T, Ticket>> {
+    pub(crate) async fn value_or_ticket<T: FromRedisValue>(
+        &self,
+        key: impl ToSingleRedisArg,
+        ttl: Duration,
+    ) -> Result<Result<T, Ticket>> {
         if ttl.is_zero() {
             return Err(Error::invalid("the time to live must be more than zero"));
         }
         let key = Name::key(key);
         let value = match self.get(&*key).await? {
-            Value::Nil => match await_load(&self.shared.net(Instant::now()), &key, self.shared.timeout).await? {
-                Loading::Value(Reply::Bulk(bytes)) => Value::BulkString(bytes.into()),
-                Loading::Value(_) => return Err(Error::unexpected()),
-                Loading::Turn(number) => return Ok(Err(Ticket { client: self.clone(), key, ttl, number: Some(number) })),
-            },
+            Value::Nil => {
+                match await_load(&self.shared.net(Instant::now()), &key, self.shared.timeout).await? {
+                    Loading::Value(Reply::Bulk(bytes)) => Value::BulkString(bytes.into()),
+                    Loading::Value(_) => return Err(Error::unexpected()),
+                    Loading::Turn(number) => {
+                        return Ok(Err(Ticket { client: self.clone(), key, ttl, number: Some(number) }));
+                    }
+                }
+            }
             value => value,
         };
         Ok(Ok(T::from_redis_value(value)?))

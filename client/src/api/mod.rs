@@ -75,7 +75,10 @@ assert!(!client.plan("doc:connect").await?.is_empty());"#)]
     #[doc = example!(r#"let options = hotsplit::Options::default().timeout(Duration::from_secs(2));
 let client = hotsplit::Client::connect_with([url], options).await?;
 assert!(!client.del("doc:connect-with").await?);"#)]
-    pub async fn connect_with(urls: impl IntoIterator<Item = impl IntoConnectionInfo>, options: Options) -> Result<Self> {
+    pub async fn connect_with(
+        urls: impl IntoIterator<Item = impl IntoConnectionInfo>,
+        options: Options,
+    ) -> Result<Self> {
         let dialers: Vec<_> = urls.into_iter().map(|url| options.dialer(url)).collect::<Result<_>>()?;
         let dialer = dialers.first().ok_or_else(|| Error::invalid("no URL was given"))?;
         let router = Router::new(dialer.clone(), dialers.iter().map(|dialer| dialer.address()).collect());
@@ -117,7 +120,8 @@ async fn require_module(router: &Arc<Router>, deadline: Instant) -> Result<()> {
     let nodes = router.map(Instant::now()).nodes.clone();
     // With no arguments this is refused before any ACL check, and the refusal tells which it is.
     let probe = redis::cmd("HOTSPLIT.GET");
-    let mut probes: FuturesUnordered<_> = nodes.iter().map(|node| Router::send_to(node, Lane::Read, &probe, deadline)).collect();
+    let mut probes: FuturesUnordered<_> =
+        nodes.iter().map(|node| Router::send_to(node, Lane::Read, &probe, deadline)).collect();
     let mut outcome = Ok(());
     while let Some(reply) = probes.next().await {
         match reply {
@@ -140,7 +144,9 @@ impl Shared {
         let lane = if is_write { Lane::Write } else { Lane::Read };
         let route = Route { slot: slot(key), lane, is_write, may_resend: !is_write };
         match self.router.send(route, command, started + self.timeout).await {
-            Err(Error::ModuleMissing(_)) => Box::pin(self.router.send(route, &plain(command), started + self.timeout)).await,
+            Err(Error::ModuleMissing(_)) => {
+                Box::pin(self.router.send(route, &plain(command), started + self.timeout)).await
+            }
             result => result,
         }
     }

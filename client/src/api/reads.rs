@@ -47,7 +47,9 @@ impl Read<'_> {
 
     /// Whether two callers may be given one answer. They may not share a draw or a clock reading.
     fn is_repeatable(self) -> bool {
-        let has = |name: &[u8], part: &[u8]| name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
+        let has = |name: &[u8], part: &[u8]| {
+            name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part))
+        };
         self.words.first().is_none_or(|name| !has(name, b"rand") && !has(name, b"ttl"))
     }
 }
@@ -91,7 +93,11 @@ assert_eq!(client.get::<Option<String>>("doc:get-missing").await?, None);"#)]
     #[doc = example!(r#"client.set("doc:get-by-id", "hello").await?;
 let user_id = 1234;
 assert_eq!(client.get_by_id::<String>("doc:get-by-id", user_id).await?, "hello");"#)]
-    pub async fn get_by_id<T: FromRedisValue>(&self, key: impl ToSingleRedisArg, id: impl ToSingleRedisArg) -> Result<T> {
+    pub async fn get_by_id<T: FromRedisValue>(
+        &self,
+        key: impl ToSingleRedisArg,
+        id: impl ToSingleRedisArg,
+    ) -> Result<T> {
         let row = row_of_id(&Name::of(id), self.shared.router.topology().shards());
         self.read_as(Read { key: &Name::key(key), words: &[], row: Some(row) }).await
     }
@@ -122,12 +128,16 @@ assert_eq!(page["title"], "Hello");"#)]
         let now = Instant::now();
         if !shared.heat.of(read.key).touch(now) || !read.is_repeatable() {
             let command = read.command(read.key);
-            return Ok(T::from_redis_value(Box::pin(shared.send_home(read.key, &command, false, now)).await?)?);
+            return Ok(T::from_redis_value(
+                Box::pin(shared.send_home(read.key, &command, false, now)).await?,
+            )?);
         }
         let name = read.name().with(&read.row.map_or(0, |row| row + 1).to_le_bytes());
         let make_run = || {
             let read = OwnedRead::new(shared, read);
-            move |callers: Vec<()>, started| read.clone().spread(started).map(move |value| vec![value; callers.len()]).boxed()
+            move |callers: Vec<()>, started| {
+                read.clone().spread(started).map(move |value| vec![value; callers.len()]).boxed()
+            }
         };
         convert(shared.reads.submit(&name, (), now, make_run).await?)
     }
@@ -137,11 +147,15 @@ impl Shared {
     /// Asks a holder, then another, then home.
     async fn spread(self: &Arc<Self>, read: Read<'_>, started: Instant) -> Result<Value> {
         let mark = self.heat.of(read.key);
-        let is_being_written = started.checked_sub(WRITE_SHADOW).is_some_and(|since| mark.is_written_since(since));
+        let is_being_written =
+            started.checked_sub(WRITE_SHADOW).is_some_and(|since| mark.is_written_since(since));
         let attempts = if is_being_written || (read.row.is_none() && !mark.touch(started)) { 0 } else { 2 };
         for attempt in 0..attempts {
             let asked = Instant::now();
-            let Some((node, slot, lane)) = self.holder(read.key, read.row.filter(|_| attempt == 0), asked) else { break };
+            let Some((node, slot, lane)) = self.holder(read.key, read.row.filter(|_| attempt == 0), asked)
+            else {
+                break;
+            };
             let deadline = (asked + HOLDER_TIMEOUT).min(started + self.timeout);
             match Router::send_to(&node, lane, &read.command(&sub_key(read.key, slot)), deadline).await {
                 Ok(value) => {
@@ -159,9 +173,15 @@ impl Shared {
     }
 
     /// A healthy node to read `key` from, a slot that it serves, and the lane to use.
-    pub(super) fn holder(&self, key: &[u8], row: Option<usize>, now: Instant) -> Option<(Arc<Node>, u16, Lane)> {
+    pub(super) fn holder(
+        &self,
+        key: &[u8],
+        row: Option<usize>,
+        now: Instant,
+    ) -> Option<(Arc<Node>, u16, Lane)> {
         let map = self.router.map(now);
-        let readers = if self.reads_replicas { &map.readers[..] } else { map.readers.get(..map.topology.shards())? };
+        let readers =
+            if self.reads_replicas { &map.readers[..] } else { map.readers.get(..map.topology.shards())? };
         if readers.len() < 2 {
             return None;
         }
@@ -172,7 +192,8 @@ impl Shared {
             }
         }
         let first = self.heat.of(key).next_turn(REQUESTS_A_NODE) % readers.len();
-        let reader = readers[first..].iter().chain(&readers[..first]).find(|reader| !reader.node.is_shunned(now))?;
+        let reader =
+            readers[first..].iter().chain(&readers[..first]).find(|reader| !reader.node.is_shunned(now))?;
         Some((reader.node.clone(), reader.slot, if reader.is_replica { Lane::Replica } else { Lane::Copy }))
     }
 }

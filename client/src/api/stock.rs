@@ -94,7 +94,10 @@ impl Stock {
 assert!(client.stock("doc:create").create(100).await.is_err());"#)]
     pub async fn create(&self, units: u64) -> Result<()> {
         let Self { limit, replicas, .. } = *self;
-        self.handle.delegate(Call::Stock { units, limit, replicas, creation: self.handle.creation }).await.map(drop)
+        self.handle
+            .delegate(Call::Stock { units, limit, replicas, creation: self.handle.creation })
+            .await
+            .map(drop)
     }
 
     /// Claims one unit. The order id makes it safe to repeat, so it is retried until the deadline.
@@ -117,8 +120,17 @@ assert_eq!(stock.left().await?, Some(9));"#)]
 seats.create(10).await?;
 let cart = hotsplit::ClaimOptions { units: 3, hold: Some(Duration::from_secs(600)) };
 assert_eq!(seats.claim_with("ada", "cart-1", cart).await?, hotsplit::Claim::Granted);"#)]
-    pub async fn claim_with(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg, options: ClaimOptions) -> Result<Claim> {
-        let op = ItemOp::Claim { order: Name::of(order).bytes(), units: options.units, hold_ms: options.hold.map(millis) };
+    pub async fn claim_with(
+        &self,
+        buyer: impl ToSingleRedisArg,
+        order: impl ToSingleRedisArg,
+        options: ClaimOptions,
+    ) -> Result<Claim> {
+        let op = ItemOp::Claim {
+            order: Name::of(order).bytes(),
+            units: options.units,
+            hold_ms: options.hold.map(millis),
+        };
         match self.insist(Name::of(buyer), op).await? {
             Outcome::Granted => Ok(Claim::Granted),
             Outcome::Limit => Ok(Claim::Limit),
@@ -135,7 +147,11 @@ stock.create(1).await?;
 let hold = hotsplit::ClaimOptions { hold: Some(Duration::from_secs(60)), ..Default::default() };
 assert_eq!(stock.claim_with("ada", "order-1", hold).await?, hotsplit::Claim::Granted);
 assert_eq!(stock.confirm("ada", "order-1").await?, hotsplit::Confirm::Confirmed);"#)]
-    pub async fn confirm(&self, buyer: impl ToSingleRedisArg, order: impl ToSingleRedisArg) -> Result<Confirm> {
+    pub async fn confirm(
+        &self,
+        buyer: impl ToSingleRedisArg,
+        order: impl ToSingleRedisArg,
+    ) -> Result<Confirm> {
         match self.insist(Name::of(buyer), ItemOp::Confirm { order: Name::of(order).bytes() }).await? {
             Outcome::Confirmed => Ok(Confirm::Confirmed),
             Outcome::Released => Ok(Confirm::Released),

@@ -27,8 +27,10 @@ assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
         let make_run = || {
             let (shared, key) = (self.shared.clone(), key.clone());
             move |mut sets: Vec<Cmd>, started| {
-                let (shared, key, callers, last) = (shared.clone(), key.clone(), sets.len(), sets.pop().unwrap_or_default());
-                async move { vec![shared.send_home(&key, &last, true, started).await.map(drop); callers] }.boxed()
+                let (shared, key, callers, last) =
+                    (shared.clone(), key.clone(), sets.len(), sets.pop().unwrap_or_default());
+                async move { vec![shared.send_home(&key, &last, true, started).await.map(drop); callers] }
+                    .boxed()
             }
         };
         self.shared.sets.submit(&key, set, now, make_run).await
@@ -40,7 +42,12 @@ assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
 let once = SetOptions::default().conditional_set(ExistenceCheck::NX).with_expiration(SetExpiry::EX(60));
 assert!(client.set_options::<bool>("doc:set-options", "first", once.clone()).await?);
 assert!(!client.set_options::<bool>("doc:set-options", "second", once).await?);"#)]
-    pub async fn set_options<T: FromRedisValue>(&self, key: impl ToSingleRedisArg, value: impl ToSingleRedisArg, options: SetOptions) -> Result<T> {
+    pub async fn set_options<T: FromRedisValue>(
+        &self,
+        key: impl ToSingleRedisArg,
+        value: impl ToSingleRedisArg,
+        options: SetOptions,
+    ) -> Result<T> {
         let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value).arg(options);

@@ -48,7 +48,13 @@ struct Flight<I: Send + 'static, O: Send + 'static> {
 
 impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
     /// Calls with equal names are merged. `make_run` is called only by the first of them.
-    pub async fn submit<R>(self: &Arc<Self>, name: &[u8], call: I, now: Instant, make_run: impl FnOnce() -> R) -> Result<O>
+    pub async fn submit<R>(
+        self: &Arc<Self>,
+        name: &[u8],
+        call: I,
+        now: Instant,
+        make_run: impl FnOnce() -> R,
+    ) -> Result<O>
     where
         R: Fn(Vec<I>, Instant) -> BoxFuture<'static, Vec<Result<O>>> + Send + Sync + 'static,
     {
@@ -63,7 +69,8 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
                 }
                 None => {
                     let (name, run): (Name, Run<I, O>) = (name.into(), Arc::new(make_run()));
-                    let queue = Queue { run: run.clone(), waiting: Vec::new(), in_flight: 1, is_flush_due: false };
+                    let queue =
+                        Queue { run: run.clone(), waiting: Vec::new(), in_flight: 1, is_flush_due: false };
                     queues.insert(name.clone(), queue);
                     Ok((Flight { merger: self.clone(), name }, run, call))
                 }
@@ -127,7 +134,8 @@ impl<I: Send + 'static, O: Send + 'static> Unsent<I, O> {
         }
         batch.retain(|(.., sender)| !sender.is_closed());
         let Some(&(_, oldest, _)) = batch.first() else { return };
-        let (calls, senders): (Vec<_>, Vec<_>) = batch.into_iter().map(|(call, _, sender)| (call, sender)).unzip();
+        let (calls, senders): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|(call, _, sender)| (call, sender)).unzip();
         for (answer, sender) in run(calls, oldest).await.into_iter().zip(senders) {
             let _ = sender.send(answer);
         }
@@ -141,7 +149,8 @@ impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
         {
             queue.is_flush_due = false;
             for (.., sender) in queue.waiting.drain(..) {
-                let _ = sender.send(Err(Error::TryAgain("the runtime stopped before the call was sent".into())));
+                let _ =
+                    sender.send(Err(Error::TryAgain("the runtime stopped before the call was sent".into())));
             }
         }
     }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, ConnectionInfo, ProtocolVersion, PushInfo, PushKind, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, ConnectionAddr, ConnectionInfo, ProtocolVersion, PushInfo, PushKind, Value,
+};
 
 use crate::Error;
 use crate::topology::Address;
@@ -57,13 +59,18 @@ impl Dialer {
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
         // RESP3 is what lets redis-rs report a closed connection before a write is lost in it.
-        let redis = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
+        let redis =
+            info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
         let tcp = info.tcp_settings().clone().set_nodelay(true);
         Self(info.set_redis_settings(redis).set_tcp_settings(tcp))
     }
 
     #[cfg(feature = "tls")]
-    pub fn with_tls(info: ConnectionInfo, certificates: redis::TlsCertificates, checks_host: bool) -> Result<Self, Error> {
+    pub fn with_tls(
+        info: ConnectionInfo,
+        certificates: redis::TlsCertificates,
+        checks_host: bool,
+    ) -> Result<Self, Error> {
         let client = redis::Client::build_with_tls(info, certificates)
             .map_err(|error| Error::invalid(format_args!("cannot use the TLS files: {error}")))?;
         let info = client.get_connection_info().clone();
@@ -86,7 +93,9 @@ impl Dialer {
         let mut target = self.0.addr().clone();
         if address.port != 0 {
             match &mut target {
-                ConnectionAddr::TcpTls { host, port, .. } => (*host, *port) = (address.host.clone(), address.port),
+                ConnectionAddr::TcpTls { host, port, .. } => {
+                    (*host, *port) = (address.host.clone(), address.port)
+                }
                 _ => target = ConnectionAddr::Tcp(address.host.clone(), address.port),
             }
         }
@@ -161,7 +170,13 @@ pub struct Node {
 
 impl Node {
     pub fn new(dialer: &Dialer, address: Address) -> Self {
-        Self { info: dialer.at(&address), address, pools: Default::default(), shunned_until: Mutex::default(), was_slow: false.into() }
+        Self {
+            info: dialer.at(&address),
+            address,
+            pools: Default::default(),
+            shunned_until: Mutex::default(),
+            was_slow: false.into(),
+        }
     }
 
     /// Steers reads that have a choice away from this node.
@@ -181,16 +196,25 @@ impl Node {
     }
 
     /// Sends `command`, straight after `prelude` if there is one. An error in reply to either is returned as a value.
-    pub async fn send(&self, lane: Lane, prelude: Option<&Cmd>, command: &Cmd, deadline: Instant) -> Result<Value, Failure> {
+    pub async fn send(
+        &self,
+        lane: Lane,
+        prelude: Option<&Cmd>,
+        command: &Cmd,
+        deadline: Instant,
+    ) -> Result<Value, Failure> {
         let now = Instant::now();
         if now >= deadline {
-            return Err(Failure::NotSent(format!("the call's deadline passed before {} was asked", self.address)));
+            return Err(Failure::NotSent(format!(
+                "the call's deadline passed before {} was asked",
+                self.address
+            )));
         }
         let mut link = match self.pools.get(lane as usize).and_then(|pool| pool.pick(now)) {
             Some(link) => link,
-            None => tokio::time::timeout_at(deadline.into(), Box::pin(self.open(lane)))
-                .await
-                .map_err(|_| Failure::NotSent(format!("{} did not accept a connection in time", self.address)))??,
+            None => tokio::time::timeout_at(deadline.into(), Box::pin(self.open(lane))).await.map_err(
+                |_| Failure::NotSent(format!("{} did not accept a connection in time", self.address)),
+            )??,
         };
         let exchange = async {
             let Some(prelude) = prelude else { return link.connection.send_packed_command(command).await };

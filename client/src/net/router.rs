@@ -59,7 +59,8 @@ pub struct Router {
 
 impl Router {
     pub fn new(dialer: Dialer, seeds: Vec<Address>) -> Arc<Self> {
-        let map = Map { topology: Arc::default(), nodes: Vec::new(), readers: Vec::new(), read_at: Instant::now() };
+        let map =
+            Map { topology: Arc::default(), nodes: Vec::new(), readers: Vec::new(), read_at: Instant::now() };
         let (nodes, refreshing, gate) = Default::default();
         Arc::new(Self { dialer, seeds, map: ArcSwap::from_pointee(map), nodes, refreshing, gate })
     }
@@ -79,7 +80,10 @@ impl Router {
 
     pub fn node(&self, address: &Address) -> Arc<Node> {
         let mut nodes = self.nodes.lock();
-        nodes.entry(address.clone()).or_insert_with(|| Arc::new(Node::new(&self.dialer, address.clone()))).clone()
+        nodes
+            .entry(address.clone())
+            .or_insert_with(|| Arc::new(Node::new(&self.dialer, address.clone())))
+            .clone()
     }
 
     pub fn set_topology(&self, topology: Arc<Topology>) {
@@ -88,7 +92,9 @@ impl Router {
         let mut readers = Vec::new();
         for (info, node) in topology.nodes.iter().zip(&nodes) {
             let primary = info.primary.as_ref().unwrap_or(&info.id);
-            if let Some(&(slot, ..)) = topology.ranges().iter().find(|range| topology.nodes[range.2].id == *primary) {
+            if let Some(&(slot, ..)) =
+                topology.ranges().iter().find(|range| topology.nodes[range.2].id == *primary)
+            {
                 readers.push(Reader { node: node.clone(), slot, is_replica: info.primary.is_some() });
             }
         }
@@ -134,7 +140,9 @@ impl Router {
             Ok(reply) => Topology::from_slots(&reply, &address.host)
                 .filter(|topology| topology.shards() > 0)
                 .ok_or_else(|| Error::TryAgain(format!("{address} knows of no slots"))),
-            Err(Error::Invalid(cause)) if cause.contains("cluster support disabled") => Ok(Topology::standalone(address)),
+            Err(Error::Invalid(cause)) if cause.contains("cluster support disabled") => {
+                Ok(Topology::standalone(address))
+            }
             // A user who may not run CLUSTER SLOTS has no use for it on a standalone server.
             Err(denied @ Error::NoPerm(_)) => {
                 let hello = Self::send_to(&node, Lane::Read, &redis::cmd("HELLO"), deadline).await?;
@@ -171,7 +179,8 @@ impl Router {
             let (error, ran) = match node.send(route.lane, asking.as_ref(), command, deadline).await {
                 Ok(Value::ServerError(error)) => match (error.code(), error.details().unwrap_or_default()) {
                     (code @ ("MOVED" | "ASK"), detail) => {
-                        let target = detail.split_once(' ').and_then(|(_, to)| Address::parse(to, &node.address.host));
+                        let target =
+                            detail.split_once(' ').and_then(|(_, to)| Address::parse(to, &node.address.host));
                         if code == "MOVED" {
                             self.refresh_soon(target.clone());
                         }
@@ -180,7 +189,10 @@ impl Router {
                         if redirects <= 3 {
                             continue;
                         }
-                        (Error::TryAgain(format!("the nodes disagree on who owns slot {}", route.slot)), false)
+                        (
+                            Error::TryAgain(format!("the nodes disagree on who owns slot {}", route.slot)),
+                            false,
+                        )
                     }
                     // Redis sends these two also to a blocked caller whose write stands.
                     (code @ ("CLUSTERDOWN" | "UNBLOCKED"), detail) => {
@@ -197,7 +209,9 @@ impl Router {
                     },
                 },
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Fatal(error)) => return Err(if may_have_run { error.after_write() } else { error }),
+                Err(Failure::Fatal(error)) => {
+                    return Err(if may_have_run { error.after_write() } else { error });
+                }
                 Err(Failure::NotSent(cause)) => {
                     node.shun(SHUN_AFTER_FAILURE);
                     (Error::TryAgain(cause), false)

@@ -69,7 +69,8 @@ pub async fn select(session: &Session<'_, impl Net>, span: Span, slice: Slice) -
             (None, first as i64 - len as i64, windows.iter().map(|part| part.len as i64).collect())
         } else {
             if sum(&windows, |part| part.start).abs_diff(first) > SHALLOW_ROWS || session.manifest.moving {
-                windows = gather(session, |part| window(span, None, (first as f64 * shares[part]) as i64, 1)).await?;
+                windows = gather(session, |part| window(span, None, (first as f64 * shares[part]) as i64, 1))
+                    .await?;
             }
             let mut near: Vec<&Row> = windows.iter().filter_map(|part| part.rows.first()).collect();
             near.sort_by(|left, right| left.order(right));
@@ -101,7 +102,9 @@ fn prove(windows: &mut [Rows], span: Span, first: u64, count: u64) -> Option<Vec
     let low = windows.iter().filter(|part| part.start > 0).filter_map(|part| part.rows.first()).max_by(order);
     let is_cut_short = |part: &&Rows| part.start + (part.rows.len() as u64) < part.len;
     let high = windows.iter().filter(is_cut_short).filter_map(|part| part.rows.last()).min_by(order);
-    let rank = |is_before: &dyn Fn(&Row) -> bool| sum(windows, |part| part.start + part.rows.partition_point(is_before) as u64);
+    let rank = |is_before: &dyn Fn(&Row) -> bool| {
+        sum(windows, |part| part.start + part.rows.partition_point(is_before) as u64)
+    };
     let known_from = low.map_or(0, |low| rank(&|row| span.order(row, low).is_lt()));
     let known_to = rank(&|row| high.is_none_or(|high| span.order(row, high).is_le()));
     if first < known_from || first + count > known_to {
@@ -119,7 +122,12 @@ fn merged(windows: &mut [Rows], span: Span) -> Vec<Row> {
 }
 
 /// The member with up to `each_side` neighbours before and after it, and the rank of the first row.
-pub async fn around(session: &Session<'_, impl Net>, member: &Bytes, each_side: u64, reverse: bool) -> Attempt<Option<(u64, Vec<Row>)>> {
+pub async fn around(
+    session: &Session<'_, impl Net>,
+    member: &Bytes,
+    each_side: u64,
+    reverse: bool,
+) -> Attempt<Option<(u64, Vec<Row>)>> {
     let (manifest, span) = (&session.manifest, Span::all(reverse));
     let locate = || PartOp::Locate { member: member.clone(), reverse };
     let owner = manifest.source(member);
@@ -127,14 +135,22 @@ pub async fn around(session: &Session<'_, impl Net>, member: &Bytes, each_side: 
         true => gather(session, |_| locate()).await?,
         false => vec![rows(session.ask(owner, locate()).await?.1)?],
     };
-    let Some((before, me)) = located.into_iter().find_map(|mut part| Some((part.before, part.rows.pop()?))) else {
+    let Some((before, me)) = located.into_iter().find_map(|mut part| Some((part.before, part.rows.pop()?)))
+    else {
         return Ok(None);
     };
     let each_side = each_side.min(u64::MAX / 8);
-    let nearby = || window(span, Some(&me), -(each_side as i64), if each_side == 0 { 0 } else { 2 * each_side + 1 });
+    let nearby =
+        || window(span, Some(&me), -(each_side as i64), if each_side == 0 { 0 } else { 2 * each_side + 1 });
     if each_side == 0 && !manifest.moving {
-        let others: Vec<_> = manifest.parts.iter().filter(|&&part| part != owner).map(|&part| session.ask(part, nearby())).collect();
-        let others: Vec<Rows> = try_join_all(others).await?.into_iter().map(|(_, reply)| rows(reply)).collect::<Attempt<_>>()?;
+        let others: Vec<_> = manifest
+            .parts
+            .iter()
+            .filter(|&&part| part != owner)
+            .map(|&part| session.ask(part, nearby()))
+            .collect();
+        let others: Vec<Rows> =
+            try_join_all(others).await?.into_iter().map(|(_, reply)| rows(reply)).collect::<Attempt<_>>()?;
         return Ok(Some((before + sum(&others, |part| part.before), vec![me])));
     }
     let mut windows = gather(session, |_| nearby()).await?;
@@ -168,7 +184,8 @@ impl Trim {
             },
         };
         for attempt in 0.. {
-            let cuts: Vec<_> = live.iter().map(|&part| session.ask(part, PartOp::Cut(from.clone(), to.clone()))).collect();
+            let cuts: Vec<_> =
+                live.iter().map(|&part| session.ask(part, PartOp::Cut(from.clone(), to.clone()))).collect();
             let cuts = futures_util::future::join_all(cuts).await;
             for cut in &cuts {
                 if let Ok((_, PartReply::Number(removed))) = cut {
@@ -183,7 +200,11 @@ impl Trim {
         Ok(self.removed)
     }
 
-    async fn find_ends(session: &Session<'_, impl Net>, start: i64, stop: i64) -> Attempt<Option<(Row, Row)>> {
+    async fn find_ends(
+        session: &Session<'_, impl Net>,
+        start: i64,
+        stop: i64,
+    ) -> Attempt<Option<(Row, Row)>> {
         let span = Span::all(false);
         let len = len(session, span).await?;
         let (first, count) = Slice::Ranks(start, stop).resolve(len);

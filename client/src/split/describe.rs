@@ -15,11 +15,18 @@ use crate::{Error, Result};
 const SAMPLE_NAMES: u64 = 4096;
 
 pub fn row(topology: &Topology, key: &[u8], slot: u16) -> PlanRow {
-    let (address, node) = topology.owner(slot).map(|node| (node.address.to_string(), node.id.clone())).unwrap_or_default();
+    let (address, node) =
+        topology.owner(slot).map(|node| (node.address.to_string(), node.id.clone())).unwrap_or_default();
     PlanRow { sub_key: sub_key(key, slot).into(), slot, address, node }
 }
 
-pub fn plan(topology: &Topology, key: &[u8], holding: &Holding, parts: Option<usize>, id: Option<&[u8]>) -> Answer {
+pub fn plan(
+    topology: &Topology,
+    key: &[u8],
+    holding: &Holding,
+    parts: Option<usize>,
+    id: Option<&[u8]>,
+) -> Answer {
     let (mut slots, row_of): (_, fn(&[u8], usize) -> usize) = match holding {
         Holding::Split(manifest) if !manifest.deleting => {
             (manifest.slots(), if manifest.kind == Kind::Counter { row_of_id } else { row_of_member })
@@ -67,8 +74,10 @@ fn holder_places(topology: &Topology, key: &[u8], size: u64, holders: &[String])
     let holders = holders.iter().filter_map(|id| {
         let node = topology.node(id)?;
         let primary = node.primary.as_ref().unwrap_or(&node.id);
-        let slot = plan.iter().find(|&&slot| topology.owner(slot).is_some_and(|owner| owner.id == *primary))?;
-        let row = PlanRow { address: node.address.to_string(), node: node.id.clone(), ..row(topology, key, *slot) };
+        let slot =
+            plan.iter().find(|&&slot| topology.owner(slot).is_some_and(|owner| owner.id == *primary))?;
+        let row =
+            PlanRow { address: node.address.to_string(), node: node.id.clone(), ..row(topology, key, *slot) };
         Some(Place { row, size, state: "leased".into() })
     });
     std::iter::once(Place { row: home, size, state: "home".into() }).chain(holders).collect()
@@ -85,7 +94,9 @@ async fn describe_parts(session: &Session<'_, impl Net>, info: &mut Info) -> Res
         let (survey, state) = match reply {
             _ if part.id == 0 => (None, "joining"),
             Ok((_, PartReply::Survey(survey))) if !manifest.parts.contains(part) => (Some(survey), "joining"),
-            Ok((_, PartReply::Survey(survey))) if !manifest.targets().contains(part) => (Some(survey), "leaving"),
+            Ok((_, PartReply::Survey(survey))) if !manifest.targets().contains(part) => {
+                (Some(survey), "leaving")
+            }
             Ok((_, PartReply::Survey(survey))) => (Some(survey), "ready"),
             Err(Stop::Lost(_) | Stop::Stale(_)) => (None, "lost"),
             _ => (None, "unreachable"),
@@ -97,8 +108,10 @@ async fn describe_parts(session: &Session<'_, impl Net>, info: &mut Info) -> Res
         info.places.push(Place { row: row(&topology, key, part.slot), size, state: state.into() });
     }
     (info.kind, info.state) = (manifest.kind.name().into(), manifest.state().into());
-    info.needs_split = !manifest.has_work() && topology.replan(key, MAX_PARTS, &manifest.slots()) != manifest.slots();
-    info.progress = manifest.moving.then(|| (moved, moved.max(names * moving_sample(manifest) / SAMPLE_NAMES)));
+    info.needs_split =
+        !manifest.has_work() && topology.replan(key, MAX_PARTS, &manifest.slots()) != manifest.slots();
+    info.progress =
+        manifest.moving.then(|| (moved, moved.max(names * moving_sample(manifest) / SAMPLE_NAMES)));
     Ok(!has_refusal || find(*net, key).await?.holding == Holding::Split(manifest.clone()))
 }
 

@@ -21,7 +21,8 @@ pub async fn serve(session: &Session<'_, impl Net>, items: &[Item], outcomes: &m
     for attempt in 0.. {
         let mut groups: Vec<(Part, Vec<usize>)> = Vec::new();
         for (index, item) in items.iter().enumerate().filter(|(index, _)| !outcomes[*index].is_final()) {
-            let part = if has_moved[index] { manifest.target(&item.name) } else { manifest.source(&item.name) };
+            let part =
+                if has_moved[index] { manifest.target(&item.name) } else { manifest.source(&item.name) };
             match groups.iter_mut().find(|group| group.0 == part) {
                 Some(group) => group.1.push(index),
                 None => groups.push((part, vec![index])),
@@ -30,7 +31,8 @@ pub async fn serve(session: &Session<'_, impl Net>, items: &[Item], outcomes: &m
         if groups.is_empty() {
             break;
         }
-        let batch = |indexes: &[usize]| PartOp::Items(indexes.iter().map(|&index| items[index].clone()).collect());
+        let batch =
+            |indexes: &[usize]| PartOp::Items(indexes.iter().map(|&index| items[index].clone()).collect());
         let asks: Vec<_> = groups.iter().map(|(part, indexes)| session.ask(*part, batch(indexes))).collect();
         let mut stopped = None;
         for ((_, indexes), reply) in groups.iter().zip(join_all(asks).await) {
@@ -55,13 +57,18 @@ pub async fn serve(session: &Session<'_, impl Net>, items: &[Item], outcomes: &m
         }
         for (part, indexes) in &groups {
             let with = |wanted: Outcome| -> Vec<&Item> {
-                indexes.iter().filter(|&&index| outcomes[index] == wanted).map(|&index| &items[index]).collect()
+                indexes
+                    .iter()
+                    .filter(|&&index| outcomes[index] == wanted)
+                    .map(|&index| &items[index])
+                    .collect()
             };
             let short = with(Outcome::Short);
             if !with(Outcome::InTransit).is_empty() {
                 session.await_delivery(&[*part], attempt).await?;
             } else if !short.is_empty() {
-                least_left = least_left.min(Box::pin(supply(session, *part, &short, attempt)).await?.unwrap_or(u64::MAX));
+                least_left = least_left
+                    .min(Box::pin(supply(session, *part, &short, attempt)).await?.unwrap_or(u64::MAX));
             }
         }
         if outcomes.iter().any(|outcome| !outcome.is_final()) {
@@ -76,9 +83,18 @@ fn units(item: &Item) -> u64 {
 }
 
 /// Brings units and claims together. Returns the units left in all, if those are too few for some claim.
-async fn supply(session: &Session<'_, impl Net>, part: Part, claims: &[&Item], attempt: u32) -> Attempt<Option<u64>> {
+async fn supply(
+    session: &Session<'_, impl Net>,
+    part: Part,
+    claims: &[&Item],
+    attempt: u32,
+) -> Attempt<Option<u64>> {
     session.require_node(part)?;
-    let leaving: Vec<_> = claims.iter().map(|claim| claim.name.clone()).filter(|name| session.manifest.target(name) != part).collect();
+    let leaving: Vec<_> = claims
+        .iter()
+        .map(|claim| claim.name.clone())
+        .filter(|name| session.manifest.target(name) != part)
+        .collect();
     if leaving.is_empty() {
         let wants: Vec<u64> = claims.iter().map(|claim| units(claim)).collect();
         return stock::refill(session, part, &wants, attempt).await;

@@ -13,7 +13,9 @@ use super::session::{Attempt, Session, Stop, lost};
 use super::{describe, find, mover, not_split};
 use crate::manifest::{Kind, MAX_PARTS, Manifest, Part};
 use crate::net::Net;
-use crate::wire::{Answer, Call, Creation, Found, Holding, PartOp, PartReply, Reply, Request, Response, Step};
+use crate::wire::{
+    Answer, Call, Creation, Found, Holding, PartOp, PartReply, Reply, Request, Response, Step,
+};
 use crate::{Error, Result};
 
 /// How long home watches a change for signs of life before it takes over.
@@ -22,9 +24,12 @@ const WATCH: Duration = Duration::from_millis(500);
 pub(super) async fn run(net: &impl Net, key: &[u8], call: &Call) -> Result<Answer> {
     match *call {
         Call::Stock { units, limit, replicas, creation } => {
-            let manifest = Manifest { seed_units: units, limit, replicas, ..draft(net, key, Kind::Stock, creation)? };
+            let manifest =
+                Manifest { seed_units: units, limit, replicas, ..draft(net, key, Kind::Stock, creation)? };
             let exists = || Error::invalid("the key exists: HOTSPLIT.RESTOCK adds units to a stock");
-            if advance(net, key, find(net, key).await?, Manifest::is_usable).await?.holding != Holding::Missing {
+            if advance(net, key, find(net, key).await?, Manifest::is_usable).await?.holding
+                != Holding::Missing
+            {
                 return Err(exists());
             }
             let generation = manifest.generation;
@@ -51,7 +56,12 @@ pub(super) fn draft(net: &impl Net, key: &[u8], kind: Kind, creation: Creation) 
 }
 
 /// Creates the key unless it exists by now. Returns what is there afterwards.
-pub(super) async fn create(net: &impl Net, key: &[u8], manifest: Manifest, creation: Creation) -> Result<Found> {
+pub(super) async fn create(
+    net: &impl Net,
+    key: &[u8],
+    manifest: Manifest,
+    creation: Creation,
+) -> Result<Found> {
     let manifest = Arc::new(manifest);
     let request = Request::Swap { from: None, to: Some(manifest.clone()), ttl_s: creation.ttl_s };
     let Response::Found(found) = net.ask(key, &request).await? else { return find(net, key).await };
@@ -75,11 +85,22 @@ async fn swap(net: &impl Net, key: &[u8], from: &Manifest, to: Option<Manifest>)
 }
 
 /// Does the key's unfinished work, until there is none or its manifest is `good_enough`.
-pub async fn advance(net: &impl Net, key: &[u8], found: Found, good_enough: fn(&Manifest) -> bool) -> Result<Found> {
+pub async fn advance(
+    net: &impl Net,
+    key: &[u8],
+    found: Found,
+    good_enough: fn(&Manifest) -> bool,
+) -> Result<Found> {
     proceed(net, key, found, false, good_enough).await.map_err(Error::before_write)
 }
 
-async fn proceed(net: &impl Net, key: &[u8], mut found: Found, mut is_durable: bool, good_enough: fn(&Manifest) -> bool) -> Result<Found> {
+async fn proceed(
+    net: &impl Net,
+    key: &[u8],
+    mut found: Found,
+    mut is_durable: bool,
+    good_enough: fn(&Manifest) -> bool,
+) -> Result<Found> {
     loop {
         let manifest = match &found.holding {
             Holding::Split(manifest) if manifest.has_work() && !good_enough(manifest) => manifest.clone(),
@@ -121,7 +142,9 @@ pub(super) async fn catch_up(session: &Session<'_, impl Net>, part: Part) -> Res
         Ok(_) => Ok(()),
         Err(Stop::Failed(error)) => Err(error),
         Err(_) if !is_current(session).await? => Ok(()),
-        Err(Stop::Stale(_)) if manifest.moving => swap(*net, key, manifest, Some(moved(manifest))).await.map(drop),
+        Err(Stop::Stale(_)) if manifest.moving => {
+            swap(*net, key, manifest, Some(moved(manifest))).await.map(drop)
+        }
         Err(Stop::Stale(_)) if !manifest.next.is_empty() => {
             advance(*net, key, find(*net, key).await?, |manifest| manifest.moving).await.map(drop)
         }
@@ -180,10 +203,19 @@ async fn create_parts(session: &Session<'_, impl Net>, expires_at: Option<i64>) 
     let unborn: Vec<Part> = manifest.all().into_iter().filter(|part| part.id == 0).collect();
     let count = unborn.len() as u64;
     let share = |index: u64| manifest.seed_units / count + u64::from(index < manifest.seed_units % count);
-    let births: Vec<_> = unborn.iter().zip(0..).map(|(&part, index)| create_part(session, part, share(index), expires_at)).collect();
+    let births: Vec<_> = unborn
+        .iter()
+        .zip(0..)
+        .map(|(&part, index)| create_part(session, part, share(index), expires_at))
+        .collect();
     let born: Vec<Part> = join_all(births).await.into_iter().collect::<Attempt<_>>()?;
 
-    let mut next = Manifest { seed_units: 0, epoch: manifest.epoch + 1, moving: !manifest.next.is_empty(), ..(**manifest).clone() };
+    let mut next = Manifest {
+        seed_units: 0,
+        epoch: manifest.epoch + 1,
+        moving: !manifest.next.is_empty(),
+        ..(**manifest).clone()
+    };
     for part in next.parts.iter_mut().chain(&mut next.next).filter(|part| part.id == 0) {
         *part = born.iter().find(|born| born.slot == part.slot).copied().unwrap_or(*part);
     }
@@ -205,7 +237,12 @@ async fn create_parts(session: &Session<'_, impl Net>, expires_at: Option<i64>) 
     Ok(swapped)
 }
 
-async fn create_part(session: &Session<'_, impl Net>, part: Part, units: u64, expires_at: Option<i64>) -> Attempt<Part> {
+async fn create_part(
+    session: &Session<'_, impl Net>,
+    part: Part,
+    units: u64,
+    expires_at: Option<i64>,
+) -> Attempt<Part> {
     let mut replace = None;
     loop {
         match session.step(part, Step::Create { units, expires_at, replace }).await? {
@@ -224,8 +261,16 @@ async fn at_rest(net: &impl Net, key: &[u8]) -> Result<Holding> {
 }
 
 /// Starts a move to `slots`, and finishes it. False if the manifest changed first.
-async fn move_to(net: &impl Net, key: &[u8], manifest: &Manifest, slots: &[u16], merging: bool) -> Result<bool> {
-    let part_in = |&slot: &u16| manifest.parts.iter().find(|part| part.slot == slot).copied().unwrap_or(Part::unborn(slot));
+async fn move_to(
+    net: &impl Net,
+    key: &[u8],
+    manifest: &Manifest,
+    slots: &[u16],
+    merging: bool,
+) -> Result<bool> {
+    let part_in = |&slot: &u16| {
+        manifest.parts.iter().find(|part| part.slot == slot).copied().unwrap_or(Part::unborn(slot))
+    };
     let next = if slots == manifest.slots() { Vec::new() } else { slots.iter().map(part_in).collect() };
     let swapped = swap(net, key, manifest, Some(Manifest { next, merging, ..manifest.clone() })).await;
     let Some(found) = swapped.map_err(Error::before_write)? else { return Ok(false) };
@@ -259,10 +304,16 @@ async fn merge(net: &impl Net, key: &[u8]) -> Result<()> {
     loop {
         match holding {
             Holding::Split(manifest) if manifest.kind == Kind::Stock => {
-                return Err(Error::WrongType("a stock has no plain form: HOTSPLIT.CLAIMS lists its orders".into()));
+                return Err(Error::WrongType(
+                    "a stock has no plain form: HOTSPLIT.CLAIMS lists its orders".into(),
+                ));
             }
             Holding::Split(manifest) if manifest.has_work() => {}
-            Holding::Split(manifest) if move_to(net, key, &manifest, &[crate::placement::slot(key)], true).await? => return Ok(()),
+            Holding::Split(manifest)
+                if move_to(net, key, &manifest, &[crate::placement::slot(key)], true).await? =>
+            {
+                return Ok(());
+            }
             Holding::Split(_) => net.back_off(0).await?,
             _ if was_split => return Ok(()),
             Holding::Plain(redis_type) => return Err(not_split(&redis_type)),
@@ -289,11 +340,17 @@ async fn repair(net: &impl Net, key: &[u8]) -> Result<Answer> {
             }
         }
         let mut next = (*manifest).clone();
-        next.parts.iter_mut().chain(&mut next.next).filter(|part| gone.contains(part)).for_each(|part| part.id = 0);
+        next.parts
+            .iter_mut()
+            .chain(&mut next.next)
+            .filter(|part| gone.contains(part))
+            .for_each(|part| part.id = 0);
         if let Some(found) = swap(net, key, &manifest, Some(next)).await? {
             proceed(net, key, found, true, Manifest::is_usable).await.map_err(Error::after_write)?;
             let topology = net.topology();
-            return Ok(Answer::Plan(gone.iter().map(|part| describe::row(&topology, key, part.slot)).collect()));
+            return Ok(Answer::Plan(
+                gone.iter().map(|part| describe::row(&topology, key, part.slot)).collect(),
+            ));
         }
         net.back_off(0).await?;
     }
@@ -301,7 +358,8 @@ async fn repair(net: &impl Net, key: &[u8]) -> Result<Answer> {
 
 /// `HOTSPLIT.DEL`. `None` if the manifest has changed, and the caller must look again.
 pub async fn delete(net: &impl Net, key: &[u8], manifest: &Manifest) -> Result<Option<Reply>> {
-    let Some(found) = swap(net, key, manifest, Some(Manifest { deleting: true, ..manifest.clone() })).await? else {
+    let Some(found) = swap(net, key, manifest, Some(Manifest { deleting: true, ..manifest.clone() })).await?
+    else {
         return Ok(None);
     };
     // The key is gone from here on. If a part is out of reach, home deletes it later.
@@ -310,7 +368,12 @@ pub async fn delete(net: &impl Net, key: &[u8], manifest: &Manifest) -> Result<O
 }
 
 /// `HOTSPLIT.EXPIRE` and `HOTSPLIT.PERSIST`. `None` if the caller must look again.
-pub async fn expire(net: &impl Net, key: &[u8], manifest: Arc<Manifest>, ttl_s: Option<i64>) -> Result<Option<Reply>> {
+pub async fn expire(
+    net: &impl Net,
+    key: &[u8],
+    manifest: Arc<Manifest>,
+    ttl_s: Option<i64>,
+) -> Result<Option<Reply>> {
     if manifest.deleting {
         return Ok(Some(Reply::Integer(0)));
     }
@@ -321,7 +384,9 @@ pub async fn expire(net: &impl Net, key: &[u8], manifest: Arc<Manifest>, ttl_s: 
     if !tell_parts(&Session { net, key, manifest }, Step::Outlive(ttl_s)).await? {
         return Ok(None);
     }
-    let Response::Reply(reply) = net.ask(key, &Request::Expire { generation, ttl_s }).await? else { return Ok(None) };
+    let Response::Reply(reply) = net.ask(key, &Request::Expire { generation, ttl_s }).await? else {
+        return Ok(None);
+    };
     // The parts already outlive the manifest. If this fails, home shortens them later.
     let _ = sync_expiry(net, key).await;
     Ok(Some(reply))
@@ -371,9 +436,13 @@ pub async fn tend(net: &impl Net, key: &[u8]) -> Result<()> {
             return Ok(());
         }
         let session = Session { net, key, manifest };
-        let surveys: Vec<_> = session.manifest.parts.iter().map(|&part| session.ask(part, PartOp::Survey)).collect();
+        let surveys: Vec<_> =
+            session.manifest.parts.iter().map(|&part| session.ask(part, PartOp::Survey)).collect();
         let moved = |(_, reply)| if let PartReply::Survey(survey) = reply { survey.moved } else { 0 };
-        let now = Some((session.manifest.version(), try_join_all(surveys).await.into_iter().flatten().map(moved).sum::<u64>()));
+        let now = Some((
+            session.manifest.version(),
+            try_join_all(surveys).await.into_iter().flatten().map(moved).sum::<u64>(),
+        ));
         if std::mem::replace(&mut seen, now) == now {
             return advance(net, key, found, |_| false).await.map(drop);
         }

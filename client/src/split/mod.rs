@@ -26,19 +26,31 @@ use crate::{Error, Result};
 ///
 /// `known` is the manifest to try first, and is left holding the latest one. A node may pass only
 /// one that it read during this call. `near` is a slot to prefer, where any part would do.
-pub async fn run(net: &impl Net, key: &[u8], known: &mut Option<Arc<Manifest>>, call: &Call, near: Option<u16>) -> Result<Answer> {
+pub async fn run(
+    net: &impl Net,
+    key: &[u8],
+    known: &mut Option<Arc<Manifest>>,
+    call: &Call,
+    near: Option<u16>,
+) -> Result<Answer> {
     let mut work = Work { call, near, outcomes: Vec::new(), trim: board::Trim::default() };
     if let Call::Items { items, .. } = call {
         work.outcomes.resize(items.len(), Outcome::Busy);
     }
     let result = match call {
-        Call::Stock { .. } | Call::Split(_) | Call::Merge | Call::Repair => Box::pin(lifecycle::run(net, key, call)).await,
-        Call::Plan { parts, id } => Ok(plan(&net.topology(), key, &find(net, key).await?.holding, *parts, id.as_deref())),
+        Call::Stock { .. } | Call::Split(_) | Call::Merge | Call::Repair => {
+            Box::pin(lifecycle::run(net, key, call)).await
+        }
+        Call::Plan { parts, id } => {
+            Ok(plan(&net.topology(), key, &find(net, key).await?.holding, *parts, id.as_deref()))
+        }
         Call::Info => Box::pin(describe::info(net, key)).await,
         _ => work.drive(net, key, known).await,
     };
     match result {
-        Err(error) if matches!(call, Call::Items { .. }) => Ok(work.complete(std::iter::repeat(Outcome::Failed(error)))),
+        Err(error) if matches!(call, Call::Items { .. }) => {
+            Ok(work.complete(std::iter::repeat(Outcome::Failed(error))))
+        }
         Err(error) if work.trim.removed > 0 => Err(error.after_write()),
         result => result,
     }
@@ -102,17 +114,23 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    async fn drive(&mut self, net: &impl Net, key: &[u8], known: &mut Option<Arc<Manifest>>) -> Result<Answer> {
+    async fn drive(
+        &mut self,
+        net: &impl Net,
+        key: &[u8],
+        known: &mut Option<Arc<Manifest>>,
+    ) -> Result<Answer> {
         // The manifest that a part refused, and that part.
         let mut refused: Option<((u64, u64), Part)> = None;
         for attempt in 0.. {
-            let manifest = match known.take().filter(|manifest| manifest.is_usable() && self.call.fits(manifest.kind)) {
-                Some(manifest) => manifest,
-                None => match Box::pin(self.open(net, key)).await? {
-                    Ok(manifest) => manifest,
-                    Err(answer) => return Ok(answer),
-                },
-            };
+            let manifest =
+                match known.take().filter(|manifest| manifest.is_usable() && self.call.fits(manifest.kind)) {
+                    Some(manifest) => manifest,
+                    None => match Box::pin(self.open(net, key)).await? {
+                        Ok(manifest) => manifest,
+                        Err(answer) => return Ok(answer),
+                    },
+                };
             let session = Session { net, key, manifest: manifest.clone() };
             if let Some((_, part)) = refused.take().filter(|(version, _)| *version == manifest.version()) {
                 if !net.is_node() {
@@ -133,7 +151,9 @@ impl Work<'_> {
                 Stop::Failed(error) => return Err(error),
                 Stop::NeedsNode(slot) => {
                     *known = Some(manifest);
-                    return self.hand_over(net, &slot.map_or_else(|| key.to_vec(), |slot| sub_key(key, slot))).await;
+                    return self
+                        .hand_over(net, &slot.map_or_else(|| key.to_vec(), |slot| sub_key(key, slot)))
+                        .await;
                 }
             }
             net.back_off(attempt).await?;
@@ -149,7 +169,9 @@ impl Work<'_> {
             let is_gone = match &found.holding {
                 Holding::Plain(redis_type) => return Err(not_split(redis_type)),
                 Holding::Split(manifest) if manifest.deleting => true,
-                Holding::Split(manifest) if !self.call.fits(manifest.kind) => return Err(manifest.kind.wrong_type()),
+                Holding::Split(manifest) if !self.call.fits(manifest.kind) => {
+                    return Err(manifest.kind.wrong_type());
+                }
                 Holding::Split(manifest) if manifest.is_usable() => return Ok(Ok(manifest.clone())),
                 Holding::Split(_) => false,
                 Holding::Missing => true,
@@ -162,7 +184,9 @@ impl Work<'_> {
             }
             net.back_off(0).await?;
             found = match creates.filter(|_| found.holding == Holding::Missing) {
-                Some((kind, creation)) => lifecycle::create(net, key, lifecycle::draft(net, key, kind, creation)?, creation).await,
+                Some((kind, creation)) => {
+                    lifecycle::create(net, key, lifecycle::draft(net, key, kind, creation)?, creation).await
+                }
                 None => lifecycle::advance(net, key, found, Manifest::is_usable).await,
             }
             .map_err(Error::before_write)?;
@@ -172,19 +196,28 @@ impl Work<'_> {
     async fn attempt(&mut self, session: &Session<'_, impl Net>) -> Attempt<Answer> {
         let number = |number: u64| Answer::Number(i64::try_from(number).ok());
         Ok(match self.call {
-            Call::Incr { by, .. } => session.ask(session.any_part(self.near), PartOp::Incr(*by)).await.map(|_| Answer::Done)?,
-            Call::Restock(units) => {
-                session.ask(session.any_part(self.near), PartOp::Restock(*units)).await.map(|_| Answer::Done)?
+            Call::Incr { by, .. } => {
+                session.ask(session.any_part(self.near), PartOp::Incr(*by)).await.map(|_| Answer::Done)?
             }
+            Call::Restock(units) => session
+                .ask(session.any_part(self.near), PartOp::Restock(*units))
+                .await
+                .map(|_| Answer::Done)?,
             Call::Items { items, .. } => {
                 items::serve(session, items, &mut self.outcomes).await?;
                 Answer::Outcomes(std::mem::take(&mut self.outcomes))
             }
             Call::Count => Answer::Number(Some(Box::pin(stock::count(session)).await?)),
-            Call::Scan { cursor, count, pattern, .. } => Box::pin(scan::next(session, *cursor, *count, pattern)).await?,
+            Call::Scan { cursor, count, pattern, .. } => {
+                Box::pin(scan::next(session, *cursor, *count, pattern)).await?
+            }
             Call::Len(span) => number(Box::pin(board::len(session, *span)).await?),
-            Call::Range(span, slice) => Answer::Rows(Some(Box::pin(board::select(session, *span, *slice)).await?)),
-            Call::Rank { member, reverse } => Answer::Rows(Box::pin(board::around(session, member, 0, *reverse)).await?),
+            Call::Range(span, slice) => {
+                Answer::Rows(Some(Box::pin(board::select(session, *span, *slice)).await?))
+            }
+            Call::Rank { member, reverse } => {
+                Answer::Rows(Box::pin(board::around(session, member, 0, *reverse)).await?)
+            }
             Call::Around { member, each_side, reverse } => {
                 Answer::Rows(Box::pin(board::around(session, member, *each_side, *reverse)).await?)
             }

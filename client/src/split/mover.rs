@@ -23,7 +23,8 @@ pub async fn carry(session: &Session<'_, impl Net>) -> Attempt<()> {
     every(session, &manifest.live(), Step::Fence).await?;
     let is_growing = manifest.next.len() > manifest.parts.len();
     let is_shrinking = manifest.next.len() < manifest.parts.len();
-    let takers: Vec<Part> = manifest.next.iter().filter(|part| is_shrinking || !manifest.parts.contains(part)).copied().collect();
+    let takers: Vec<Part> =
+        manifest.next.iter().filter(|part| is_shrinking || !manifest.parts.contains(part)).copied().collect();
     for &part in &manifest.parts {
         if is_growing || !manifest.next.contains(&part) {
             drain(session, part, &takers).await?;
@@ -46,7 +47,9 @@ async fn drain(session: &Session<'_, impl Net>, part: Part, takers: &[Part]) -> 
         every(session, takers, Step::Room).await?;
         let began = session.net.clock();
         match ship(session, part, Pack::From(cursor.position)).await? {
-            Some(next) if cursor.position != 0 && next.process != cursor.process => cursor = Cursor::default(),
+            Some(next) if cursor.position != 0 && next.process != cursor.process => {
+                cursor = Cursor::default()
+            }
             Some(Cursor { position: 0, .. }) => return Ok(()),
             Some(next) => cursor = next,
             None => {}
@@ -71,7 +74,8 @@ pub async fn ship(session: &Session<'_, impl Net>, from: Part, pack: Pack) -> At
             None => shares.push((to, Parcel { number, entries: vec![entry] })),
         }
     }
-    let accepts: Vec<_> = shares.into_iter().map(|(to, parcel)| session.step(to, Step::Accept { from, parcel })).collect();
+    let accepts: Vec<_> =
+        shares.into_iter().map(|(to, parcel)| session.step(to, Step::Accept { from, parcel })).collect();
     try_join_all(accepts).await?;
     session.step(from, Step::Clear { number }).await?;
     Ok(cursor)

@@ -27,7 +27,12 @@ fn split(mut cursor: u64) -> [u64; 4] {
     fields
 }
 
-pub async fn next(session: &Session<'_, impl Net>, cursor: u64, count: u64, pattern: &Option<Bytes>) -> Attempt<Answer> {
+pub async fn next(
+    session: &Session<'_, impl Net>,
+    cursor: u64,
+    count: u64,
+    pattern: &Option<Bytes>,
+) -> Attempt<Answer> {
     let (live, epoch) = (session.manifest.live(), session.manifest.epoch);
     let [_, mut index, process, mut position] = split(cursor);
     if cursor != join([epoch, index, process, position]) || index as usize >= live.len() {
@@ -35,7 +40,8 @@ pub async fn next(session: &Session<'_, impl Net>, cursor: u64, count: u64, patt
     }
     let part = live[index as usize];
     for attempt in 0.. {
-        let (transit, reply) = session.ask(part, PartOp::Scan { position, count, pattern: pattern.clone() }).await?;
+        let (transit, reply) =
+            session.ask(part, PartOp::Scan { position, count, pattern: pattern.clone() }).await?;
         let PartReply::Scanned(next, found) = reply else { break };
         if transit.has_outbox {
             session.await_delivery(&[part], attempt).await?;

@@ -56,7 +56,9 @@ impl<N: Net> Session<'_, N> {
     pub fn any_part(&self, near: Option<u16>) -> Part {
         let targets = self.manifest.targets();
         let topology = self.net.topology();
-        let nearby = near.and_then(|slot| targets.iter().find(|part| topology.owner_index(part.slot) == topology.owner_index(slot)));
+        let nearby = near.and_then(|slot| {
+            targets.iter().find(|part| topology.owner_index(part.slot) == topology.owner_index(slot))
+        });
         nearby.copied().unwrap_or_else(|| targets[self.net.random() as usize % targets.len()])
     }
 
@@ -103,7 +105,8 @@ impl<N: Net> Session<'_, N> {
         let live = self.manifest.live();
         let mut attempt = 0;
         loop {
-            let asks: Vec<_> = live.iter().enumerate().map(|(index, &part)| self.ask(part, op(index))).collect();
+            let asks: Vec<_> =
+                live.iter().enumerate().map(|(index, &part)| self.ask(part, op(index))).collect();
             let (transits, replies): (Vec<_>, Vec<_>) = try_join_all(asks).await?.into_iter().unzip();
             if self.await_quiet(&live, &transits, attempt).await? {
                 return Ok(replies);
@@ -124,7 +127,8 @@ impl<N: Net> Session<'_, N> {
         if !self.manifest.moving || all().all(is_level) {
             return Ok(true);
         }
-        let senders: Vec<Part> = all().filter(|(_, transit)| transit.has_outbox).map(|(part, _)| part).collect();
+        let senders: Vec<Part> =
+            all().filter(|(_, transit)| transit.has_outbox).map(|(part, _)| part).collect();
         self.await_delivery(&senders, attempt).await?;
         Ok(false)
     }

@@ -14,7 +14,8 @@ pub async fn count(session: &Session<'_, impl Net>) -> Attempt<i64> {
     let total = total(&survey(session).await?, &session.manifest.live());
     // Parts are read at different moments, so a release and a claim of it can show as less than nothing.
     let total = if session.manifest.kind == crate::manifest::Kind::Stock { total.max(0) } else { total };
-    Ok(i64::try_from(total).map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?)
+    Ok(i64::try_from(total)
+        .map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?)
 }
 
 fn total(surveys: &[Survey], live: &[Part]) -> i128 {
@@ -37,9 +38,16 @@ async fn survey(session: &Session<'_, impl Net>) -> Attempt<Vec<Survey>> {
 
 /// Moves units to `part` for claims of these sizes. Returns the units left in the whole stock, at one
 /// moment, if some of the claims are larger than that.
-pub async fn refill(session: &Session<'_, impl Net>, part: Part, wants: &[u64], attempt: u32) -> Attempt<Option<u64>> {
+pub async fn refill(
+    session: &Session<'_, impl Net>,
+    part: Part,
+    wants: &[u64],
+    attempt: u32,
+) -> Attempt<Option<u64>> {
     let live = session.manifest.live();
-    let Some(me) = live.iter().position(|other| *other == part) else { return Err(Error::unexpected().into()) };
+    let Some(me) = live.iter().position(|other| *other == part) else {
+        return Err(Error::unexpected().into());
+    };
     let Some(_alone) = session.net.alone(&sub_key(session.key, part.slot)).await? else { return Ok(None) };
     if attempt >= 2 {
         // Two parts may be pulling the last units from each other. The lower one waits less, and wins.
@@ -60,7 +68,8 @@ pub async fn refill(session: &Session<'_, impl Net>, part: Part, wants: &[u64], 
         }
     }
     let at_hand = |index: usize| u64::try_from(surveys[index].level).unwrap_or(0);
-    let wanted = wants.iter().filter(|&&want| want <= left).fold(0_u64, |sum, &want| sum.saturating_add(want));
+    let wanted =
+        wants.iter().filter(|&&want| want <= left).fold(0_u64, |sum, &want| sum.saturating_add(want));
     let mut missing = wanted.saturating_sub(at_hand(me));
     let mut givers: Vec<usize> = (0..live.len()).filter(|&index| index != me && at_hand(index) > 0).collect();
     givers.sort_by_key(|&index| std::cmp::Reverse(at_hand(index)));
@@ -93,7 +102,9 @@ async fn settle(session: &Session<'_, impl Net>, surveys: &[Survey]) -> Attempt<
     let live = session.manifest.live();
     for (giver, &from) in live.iter().enumerate() {
         for (taker, &to) in live.iter().enumerate() {
-            if flow_with(&surveys[giver].flows, to).units_given > flow_with(&surveys[taker].flows, from).units_received {
+            if flow_with(&surveys[giver].flows, to).units_given
+                > flow_with(&surveys[taker].flows, from).units_received
+            {
                 transfer(session, from, to, 0).await?;
             }
         }

@@ -39,19 +39,45 @@ impl Slice {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
-    Incr { by: i64, creation: Creation },
+    Incr {
+        by: i64,
+        creation: Creation,
+    },
     Count,
-    Stock { units: u64, limit: u64, replicas: Option<u32>, creation: Creation },
+    Stock {
+        units: u64,
+        limit: u64,
+        replicas: Option<u32>,
+        creation: Creation,
+    },
     Restock(u64),
     /// All of one kind of key.
-    Items { items: Vec<Item>, creation: Creation },
-    Scan { kind: Kind, cursor: u64, count: u64, pattern: Option<Bytes> },
+    Items {
+        items: Vec<Item>,
+        creation: Creation,
+    },
+    Scan {
+        kind: Kind,
+        cursor: u64,
+        count: u64,
+        pattern: Option<Bytes>,
+    },
     Len(Span),
     Range(Span, Slice),
-    Rank { member: Bytes, reverse: bool },
-    Around { member: Bytes, each_side: u64, reverse: bool },
+    Rank {
+        member: Bytes,
+        reverse: bool,
+    },
+    Around {
+        member: Bytes,
+        each_side: u64,
+        reverse: bool,
+    },
     Trim(i64, i64),
-    Plan { parts: Option<usize>, id: Option<Bytes> },
+    Plan {
+        parts: Option<usize>,
+        id: Option<Bytes>,
+    },
     Info,
     Split(Option<usize>),
     Merge,

@@ -31,8 +31,12 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     match bytes {
-        [PROTOCOL, body @ ..] => postcard::from_bytes(body).map_err(|_| Error::invalid("malformed peer message")),
-        _ => Err(Error::invalid(format_args!("this side speaks hotsplit protocol {PROTOCOL}, and the other does not"))),
+        [PROTOCOL, body @ ..] => {
+            postcard::from_bytes(body).map_err(|_| Error::invalid("malformed peer message"))
+        }
+        _ => Err(Error::invalid(format_args!(
+            "this side speaks hotsplit protocol {PROTOCOL}, and the other does not"
+        ))),
     }
 }
 
@@ -73,7 +77,10 @@ pub enum Query {
     /// A stock part's net. The key is the part.
     Net(Arc<Manifest>),
     /// A Redis command and its arguments after the key.
-    Read { words: Vec<Bytes>, resp3: bool },
+    Read {
+        words: Vec<Bytes>,
+        resp3: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,9 +112,14 @@ pub struct Grant {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Write {
     /// The arguments of `SET` after the key. With a ticket, only if nothing has cancelled it.
-    Set { words: Vec<Bytes>, ticket: Option<u64> },
+    Set {
+        words: Vec<Bytes>,
+        ticket: Option<u64>,
+    },
     /// A Redis command and its arguments after the key.
-    Command { words: Vec<Bytes> },
+    Command {
+        words: Vec<Bytes>,
+    },
     Del,
     /// Seconds to live, or `None` to persist.
     Expire(Option<i64>),
@@ -125,31 +137,55 @@ pub enum View {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// Asks home for content, and for a lease if `holder` is a node's id.
-    Lease { query: Query, holder: Option<String>, token: Option<Token>, max_bytes: u64 },
+    Lease {
+        query: Query,
+        holder: Option<String>,
+        token: Option<Token>,
+        max_bytes: u64,
+    },
     Find,
     Describe,
     /// Asks home for the value, or else for the turn to load it.
-    Turn { load_ms: u64 },
+    Turn {
+        load_ms: u64,
+    },
     /// Ends a turn early.
-    Pass { ticket: u64 },
-    Write { write: Write, resp3: bool },
+    Pass {
+        ticket: u64,
+    },
+    Write {
+        write: Write,
+        resp3: bool,
+    },
     /// Replaces the manifest of version `from`, or a missing key, by `to`, or by nothing.
-    Swap { from: Option<(u64, u64)>, to: Option<Arc<Manifest>>, ttl_s: Option<i64> },
+    Swap {
+        from: Option<(u64, u64)>,
+        to: Option<Arc<Manifest>>,
+        ttl_s: Option<i64>,
+    },
     /// Sets or clears the expiry of the manifest of this generation.
-    Expire { generation: u64, ttl_s: Option<i64> },
+    Expire {
+        generation: u64,
+        ttl_s: Option<i64>,
+    },
     /// Turns the plain key into a manifest and one part.
     Adopt,
     /// Turns the manifest of this version and its one part into the plain key.
     Dissolve((u64, u64)),
     Part(View, PartOp),
     /// Has the node's relay make a whole call, as the public commands do.
-    Call { call: Call, max_age_ms: Option<u64> },
+    Call {
+        call: Call,
+        max_age_ms: Option<u64>,
+    },
 }
 
 impl Request {
     pub fn class(&self) -> Class {
         match self {
-            Self::Lease { .. } | Self::Find | Self::Describe | Self::Turn { .. } | Self::Pass { .. } => Class::Read,
+            Self::Lease { .. } | Self::Find | Self::Describe | Self::Turn { .. } | Self::Pass { .. } => {
+                Class::Read
+            }
             Self::Write { write: Write::Set { .. }, .. } | Self::Swap { from: None, .. } => Class::Write,
             Self::Write { .. } | Self::Swap { .. } | Self::Expire { .. } => Class::Settle,
             Self::Adopt | Self::Dissolve(_) => Class::Convert,
@@ -180,7 +216,11 @@ pub enum Response {
     Done,
     Grant(Grant),
     Found(Found),
-    Described { found: Found, size: u64, holders: Vec<String> },
+    Described {
+        found: Found,
+        size: u64,
+        holders: Vec<String>,
+    },
     Reply(Reply),
     Ticket(u64),
     Part(Transit, PartReply),

@@ -20,7 +20,10 @@ pub struct Row {
 impl Row {
     /// The order of a sorted set.
     pub fn order(&self, other: &Self) -> Ordering {
-        self.score.partial_cmp(&other.score).unwrap_or(Ordering::Equal).then_with(|| self.member.cmp(&other.member))
+        self.score
+            .partial_cmp(&other.score)
+            .unwrap_or(Ordering::Equal)
+            .then_with(|| self.member.cmp(&other.member))
     }
 }
 
@@ -105,7 +108,9 @@ impl ItemOp {
             Self::Confirm { .. } => "hotsplit.confirm",
             Self::Release { .. } => "hotsplit.release",
             Self::Claimed => "hotsplit.claimed",
-            Self::Add { flags: AddFlags { incr: true, nx: false, xx: false, gt: false, lt: false }, .. } => "hotsplit.zincrby",
+            Self::Add {
+                flags: AddFlags { incr: true, nx: false, xx: false, gt: false, lt: false }, ..
+            } => "hotsplit.zincrby",
             Self::Add { .. } => "hotsplit.zadd",
             Self::Remove => "hotsplit.zrem",
             Self::Score => "hotsplit.zscore",
@@ -141,7 +146,11 @@ pub enum Outcome {
     Confirmed,
     Units(u64),
     /// The score is `None` if an option kept the member as it was.
-    Added { new: bool, changed: bool, score: Option<f64> },
+    Added {
+        new: bool,
+        changed: bool,
+        score: Option<f64>,
+    },
     Removed(bool),
     Score(Option<f64>),
     Failed(Error),
@@ -261,8 +270,15 @@ pub enum PartOp {
     Survey,
     Window(Window),
     /// The member's row, and the count of this part's members before it.
-    Locate { member: Bytes, reverse: bool },
-    Scan { position: u64, count: u64, pattern: Option<Bytes> },
+    Locate {
+        member: Bytes,
+        reverse: bool,
+    },
+    Scan {
+        position: u64,
+        count: u64,
+        pattern: Option<Bytes>,
+    },
     Step(Step),
 }
 
@@ -270,7 +286,11 @@ pub enum PartOp {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Step {
     /// Creates the part, over the leftover with id `replace` if there is one.
-    Create { units: u64, expires_at: Option<i64>, replace: Option<u64> },
+    Create {
+        units: u64,
+        expires_at: Option<i64>,
+        replace: Option<u64>,
+    },
     /// Deletes the part if it is retired, or if its generation is being deleted.
     Drop,
     /// Follows the manifest's expiry.
@@ -282,11 +302,22 @@ pub enum Step {
     /// Fails if the node is out of memory.
     Room,
     Reap,
-    Give { to: Part, units: u64 },
-    Credit { from: Part, total: u64 },
+    Give {
+        to: Part,
+        units: u64,
+    },
+    Credit {
+        from: Part,
+        total: u64,
+    },
     Pack(Pack),
-    Accept { from: Part, parcel: Parcel },
-    Clear { number: u64 },
+    Accept {
+        from: Part,
+        parcel: Parcel,
+    },
+    Clear {
+        number: u64,
+    },
 }
 
 impl PartOp {

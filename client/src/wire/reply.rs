@@ -56,9 +56,14 @@ impl Reply {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Simple(bytes) | Self::Bulk(bytes) | Self::BigNumber(bytes) | Self::Verbatim(_, bytes) => bytes.len(),
+                Self::Simple(bytes)
+                | Self::Bulk(bytes)
+                | Self::BigNumber(bytes)
+                | Self::Verbatim(_, bytes) => bytes.len(),
                 Self::Error(text) => text.len(),
-                Self::Array(items) | Self::Set(items) | Self::Map(items) => items.iter().map(Self::bytes).sum(),
+                Self::Array(items) | Self::Set(items) | Self::Map(items) => {
+                    items.iter().map(Self::bytes).sum()
+                }
                 _ => 0,
             }
     }

@@ -29,11 +29,21 @@ fn no_user() -> Error {
 
 /// Runs `check`, unless it has just passed for this user, command and `subject`. Returns what it found out.
 #[inline]
-pub fn once(caller: &Caller, memo: &Locked<Memo>, command: &'static str, subject: &[u8], check: impl FnOnce() -> Result<bool>) -> Result<bool> {
+pub fn once(
+    caller: &Caller,
+    memo: &Locked<Memo>,
+    command: &'static str,
+    subject: &[u8],
+    check: impl FnOnce() -> Result<bool>,
+) -> Result<bool> {
     let user = caller.ctx.user(caller.flags).ok_or_else(no_user)?;
     {
         let last = memo.borrow(caller.ctx);
-        if last.turn == loop_turn() && std::ptr::eq(last.command, command) && last.subject == subject && last.user == user.name() {
+        if last.turn == loop_turn()
+            && std::ptr::eq(last.command, command)
+            && last.subject == subject
+            && last.user == user.name()
+        {
             return Ok(last.verdict);
         }
     }
@@ -49,7 +59,10 @@ pub fn once(caller: &Caller, memo: &Locked<Memo>, command: &'static str, subject
 /// The user must be allowed this public command on the key itself.
 #[inline]
 pub fn require(caller: &Caller, command: &'static str) -> Result<()> {
-    once(caller, &LAST_COMMAND, command, &caller.key, || require_words(caller, &[command.as_bytes(), &caller.key]).map(|()| true)).map(drop)
+    once(caller, &LAST_COMMAND, command, &caller.key, || {
+        require_words(caller, &[command.as_bytes(), &caller.key]).map(|()| true)
+    })
+    .map(drop)
 }
 
 /// The user must be allowed this whole command, whose name is known to be a command's.
@@ -58,7 +71,10 @@ pub fn require_words(caller: &Caller, words: &[&[u8]]) -> Result<()> {
         return Ok(());
     }
     let command = words[0].to_ascii_lowercase();
-    Err(Error::NoPerm(format!("this user has no permissions to run the '{}' command on this key", command.escape_ascii())))
+    Err(Error::NoPerm(format!(
+        "this user has no permissions to run the '{}' command on this key",
+        command.escape_ascii()
+    )))
 }
 
 pub fn require_read(caller: &Caller) -> Result<()> {

@@ -18,12 +18,19 @@ use crate::server::Ctx;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn fields(PlanRow { sub_key, slot, address, node }: PlanRow) -> [(&'static str, Reply); 4] {
-    [("sub-key", Reply::Bulk(sub_key)), ("slot", Reply::number(slot)), ("address", Reply::text(address)), ("node", Reply::text(node))]
+    [
+        ("sub-key", Reply::Bulk(sub_key)),
+        ("slot", Reply::number(slot)),
+        ("address", Reply::text(address)),
+        ("node", Reply::text(node)),
+    ]
 }
 
 fn plan_rows(answer: Answer, _: bool) -> Result<Reply> {
     let Answer::Plan(rows) = answer else { return Err(unexpected()) };
-    Ok(Reply::Array(rows.into_iter().map(|row| Reply::Array(fields(row).map(|(_, value)| value).into())).collect()))
+    Ok(Reply::Array(
+        rows.into_iter().map(|row| Reply::Array(fields(row).map(|(_, value)| value).into())).collect(),
+    ))
 }
 
 pub fn plan(caller: &Caller, args: Args) -> Result<()> {
@@ -41,12 +48,23 @@ pub fn plan(caller: &Caller, args: Args) -> Result<()> {
 pub fn info(caller: &Caller, _: Args) -> Result<()> {
     calls::make(caller, Call::Info, |answer, _| {
         let Answer::Info(info) = answer else { return Err(unexpected()) };
-        let Some(Info { kind, state, expires_at, needs_split, progress, places }) = info else { return Ok(Reply::Null) };
-        let place = |Place { row, size, state }| {
-            Reply::map(fields(row).into_iter().chain([("size", size.map_or(Reply::Null, Reply::Integer)), ("state", Reply::text(state))]))
+        let Some(Info { kind, state, expires_at, needs_split, progress, places }) = info else {
+            return Ok(Reply::Null);
         };
-        let progress = progress.into_iter().flat_map(|(moved, of)| [("moved", Reply::number(moved)), ("to-move", Reply::number(of))]);
-        let places = (if kind == "value" { "holders" } else { "parts" }, Reply::Array(places.into_iter().map(place).collect()));
+        let place =
+            |Place { row, size, state }| {
+                Reply::map(fields(row).into_iter().chain([
+                    ("size", size.map_or(Reply::Null, Reply::Integer)),
+                    ("state", Reply::text(state)),
+                ]))
+            };
+        let progress = progress
+            .into_iter()
+            .flat_map(|(moved, of)| [("moved", Reply::number(moved)), ("to-move", Reply::number(of))]);
+        let places = (
+            if kind == "value" { "holders" } else { "parts" },
+            Reply::Array(places.into_iter().map(place).collect()),
+        );
         let head = [
             ("kind", Reply::text(kind)),
             ("state", Reply::text(state)),
@@ -75,7 +93,9 @@ pub fn repair(caller: &Caller, _: Args) -> Result<()> {
 pub fn identity(ctx: &Ctx) -> BTreeMap<&'static str, String> {
     let user = settings::PEER_USER.with(ctx, |user| String::from_utf8_lossy(user).into_owned());
     let numbers = settings::NUMBERS.iter().map(|setting| (setting.name(), setting.get().to_string()));
-    numbers.chain([("peer-user", user), ("protocol", PROTOCOL.to_string()), ("version", crate::VERSION.into())]).collect()
+    numbers
+        .chain([("peer-user", user), ("protocol", PROTOCOL.to_string()), ("version", crate::VERSION.into())])
+        .collect()
 }
 
 pub fn check(ctx: &Ctx, _: Args) -> Result<()> {
@@ -83,7 +103,8 @@ pub fn check(ctx: &Ctx, _: Args) -> Result<()> {
     relay::defer(ctx, |net| async move {
         let (hello, deadline) = (peer("HELLO"), Instant::now() + CHECK_TIMEOUT);
         let links: Vec<_> = view.topology.nodes.iter().map(|node| net.router().node(&node.address)).collect();
-        let hellos: Vec<_> = links.iter().map(|link| Router::send_to(link, Lane::Read, &hello, deadline)).collect();
+        let hellos: Vec<_> =
+            links.iter().map(|link| Router::send_to(link, Lane::Read, &hello, deadline)).collect();
         let rows = view.topology.nodes.iter().zip(join_all(hellos).await).map(|(node, reply)| {
             check_row(node, &own, reply.and_then(|reply| Ok(redis::from_redis_value(reply)?)))
         });
@@ -94,7 +115,10 @@ pub fn check(ctx: &Ctx, _: Args) -> Result<()> {
 fn check_row(node: &Node, own: &BTreeMap<&str, String>, hello: Result<BTreeMap<String, String>>) -> Reply {
     let is_reachable = !matches!(hello, Err(Error::TryAgain(_)));
     let is_signed_in = is_reachable && !matches!(hello, Err(Error::NoPerm(_)));
-    let theirs = hello.iter().flatten().filter(|(name, value)| *name != "version" && own.get(name.as_str()) != Some(value));
+    let theirs = hello
+        .iter()
+        .flatten()
+        .filter(|(name, value)| *name != "version" && own.get(name.as_str()) != Some(value));
     Reply::map([
         ("node", Reply::text(&node.id)),
         ("address", Reply::text(&node.address)),
@@ -102,7 +126,16 @@ fn check_row(node: &Node, own: &BTreeMap<&str, String>, hello: Result<BTreeMap<S
         ("reachable", Reply::Integer(is_reachable.into())),
         ("signed-in", Reply::Integer(is_signed_in.into())),
         ("version", hello.iter().find_map(|hello| hello.get("version")).map_or(Reply::Null, Reply::text)),
-        ("disagrees", Reply::Array(theirs.map(|(name, value)| Reply::text(format_args!("{name}={value}"))).collect())),
-        ("error", hello.as_ref().err().map_or(Reply::Null, |error| Reply::text(hotsplit::net::explain_to_operator(error.clone())))),
+        (
+            "disagrees",
+            Reply::Array(theirs.map(|(name, value)| Reply::text(format_args!("{name}={value}"))).collect()),
+        ),
+        (
+            "error",
+            hello
+                .as_ref()
+                .err()
+                .map_or(Reply::Null, |error| Reply::text(hotsplit::net::explain_to_operator(error.clone()))),
+        ),
     ])
 }

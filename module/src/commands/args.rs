@@ -61,7 +61,12 @@ impl<'a> Args<'a> {
 
     /// `keyword n`, if it comes next.
     #[inline]
-    pub fn option(&mut self, keyword: &str, range: RangeInclusive<u64>, value: &mut Option<u64>) -> Result<bool> {
+    pub fn option(
+        &mut self,
+        keyword: &str,
+        range: RangeInclusive<u64>,
+        value: &mut Option<u64>,
+    ) -> Result<bool> {
         let is_next = self.keyword(keyword);
         if is_next {
             *value = Some(self.within(keyword, range)?);
@@ -74,7 +79,10 @@ impl<'a> Args<'a> {
     }
 
     pub fn cursor(&mut self) -> Result<u64> {
-        str::from_utf8(self.word()?).ok().and_then(|text| text.parse().ok()).ok_or_else(|| Error::invalid("invalid cursor"))
+        str::from_utf8(self.word()?)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| Error::invalid("invalid cursor"))
     }
 
     #[inline]

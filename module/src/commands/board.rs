@@ -3,7 +3,9 @@
 use std::ops::Bound;
 
 use hotsplit::manifest::Kind;
-use hotsplit::wire::{AddFlags, Answer, Call, Creation, Item, ItemOp, Outcome, Reply, Row, Scanned, Slice, Span};
+use hotsplit::wire::{
+    AddFlags, Answer, Call, Creation, Item, ItemOp, Outcome, Reply, Row, Scanned, Slice, Span,
+};
 use hotsplit::{Error, Result};
 
 use super::Caller;
@@ -39,9 +41,14 @@ fn flag(args: &mut Args, keyword: &str, is_set: &mut bool) -> bool {
 pub fn zadd(caller: &Caller, mut args: Args) -> Result<()> {
     let (mut flags, mut counts_changed, mut creation) = (AddFlags::default(), false, Creation::default());
     let AddFlags { nx, xx, gt, lt, incr } = &mut flags;
-    let mut switches = [("NX", nx), ("XX", xx), ("GT", gt), ("LT", lt), ("INCR", incr), ("CH", &mut counts_changed)];
-    let is_option = |args: &Args| args.rest().first().and_then(|word| word.first()).is_some_and(u8::is_ascii_alphabetic);
-    while is_option(&args) && (switches.iter_mut().any(|(keyword, is_set)| flag(&mut args, keyword, is_set)) || args.creation(&mut creation)?) {}
+    let mut switches =
+        [("NX", nx), ("XX", xx), ("GT", gt), ("LT", lt), ("INCR", incr), ("CH", &mut counts_changed)];
+    let is_option =
+        |args: &Args| args.rest().first().and_then(|word| word.first()).is_some_and(u8::is_ascii_alphabetic);
+    while is_option(&args)
+        && (switches.iter_mut().any(|(keyword, is_set)| flag(&mut args, keyword, is_set))
+            || args.creation(&mut creation)?)
+    {}
     let words = args.rest().len();
     if words == 0 || words % 2 == 1 {
         return Err(syntax_error());
@@ -61,7 +68,9 @@ pub fn zadd(caller: &Caller, mut args: Args) -> Result<()> {
     }
     let render: Render = match (flags.incr, counts_changed) {
         (true, _) => one_score,
-        (_, true) => |answer, _| count_where(answer, |outcome| matches!(outcome, Outcome::Added { changed: true, .. })),
+        (_, true) => {
+            |answer, _| count_where(answer, |outcome| matches!(outcome, Outcome::Added { changed: true, .. }))
+        }
         _ => |answer, _| count_where(answer, |outcome| matches!(outcome, Outcome::Added { new: true, .. })),
     };
     calls::make(caller, Call::Items { items, creation }, render)
@@ -80,7 +89,9 @@ fn for_members(caller: &Caller, args: Args, op: ItemOp, render: Render) -> Resul
 }
 
 pub fn zrem(caller: &Caller, args: Args) -> Result<()> {
-    for_members(caller, args, ItemOp::Remove, |answer, _| count_where(answer, |outcome| *outcome == Outcome::Removed(true)))
+    for_members(caller, args, ItemOp::Remove, |answer, _| {
+        count_where(answer, |outcome| *outcome == Outcome::Removed(true))
+    })
 }
 
 pub fn zscore(caller: &Caller, args: Args) -> Result<()> {
@@ -88,7 +99,9 @@ pub fn zscore(caller: &Caller, args: Args) -> Result<()> {
 }
 
 pub fn zmscore(caller: &Caller, args: Args) -> Result<()> {
-    for_members(caller, args, ItemOp::Score, |answer, _| Ok(Reply::Array(outcomes(answer)?.iter().map(score).collect())))
+    for_members(caller, args, ItemOp::Score, |answer, _| {
+        Ok(Reply::Array(outcomes(answer)?.iter().map(score).collect()))
+    })
 }
 
 pub fn zremrangebyrank(caller: &Caller, mut args: Args) -> Result<()> {
@@ -124,7 +137,10 @@ fn rank(caller: &Caller, mut args: Args, reverse: bool) -> Result<()> {
         false => |answer, _| Ok(rows(answer)?.map_or(Reply::Null, |(rank, _)| Reply::number(rank))),
         true => |answer, _| {
             let Some((rank, rows)) = rows(answer)? else { return Ok(Reply::NullArray) };
-            Ok(Reply::Array(vec![Reply::number(rank), Reply::Double(rows.first().ok_or_else(unexpected)?.score)]))
+            Ok(Reply::Array(vec![
+                Reply::number(rank),
+                Reply::Double(rows.first().ok_or_else(unexpected)?.score),
+            ]))
         },
     };
     calls::gather(caller, Call::Rank { member, reverse }, max_age, render, with_score.into())
@@ -149,32 +165,51 @@ pub fn zrange(caller: &Caller, mut args: Args) -> Result<()> {
         if args.keyword("BYLEX") {
             return Err(Error::invalid("syntax error, BYLEX is not supported on a leaderboard"));
         }
-        Ok(flag(args, "WITHSCORES", &mut with_scores) || (!reverse && flag(args, "REV", &mut reverse)) || (!by_score && flag(args, "BYSCORE", &mut by_score)))
+        Ok(flag(args, "WITHSCORES", &mut with_scores)
+            || (!reverse && flag(args, "REV", &mut reverse))
+            || (!by_score && flag(args, "BYSCORE", &mut by_score)))
     })?;
     let call = if by_score {
         let span = if reverse { span(stop, start, true) } else { span(start, stop, false) }?;
         Call::Range(span, Slice::Limit { offset: limit.0, count: limit.1 })
     } else if limit.1 != -1 {
-        return Err(Error::invalid("syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX"));
+        return Err(Error::invalid(
+            "syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
+        ));
     } else {
         Call::Range(Span::all(reverse), Slice::Ranks(ends.integer()?, ends.integer()?))
     };
     let render: Render = match with_scores {
-        false => |answer, _| Ok(Reply::Array(rows(answer)?.unwrap_or_default().1.into_iter().map(|row| Reply::Bulk(row.member)).collect())),
+        false => |answer, _| {
+            Ok(Reply::Array(
+                rows(answer)?.unwrap_or_default().1.into_iter().map(|row| Reply::Bulk(row.member)).collect(),
+            ))
+        },
         true => |answer, resp3| {
-            let pairs = rows(answer)?.unwrap_or_default().1.into_iter().map(|row| [Reply::Bulk(row.member), Reply::Double(row.score)]);
-            Ok(Reply::Array(if resp3 { pairs.map(|pair| Reply::Array(pair.into())).collect() } else { pairs.flatten().collect() }))
+            let pairs = rows(answer)?
+                .unwrap_or_default()
+                .1
+                .into_iter()
+                .map(|row| [Reply::Bulk(row.member), Reply::Double(row.score)]);
+            Ok(Reply::Array(if resp3 {
+                pairs.map(|pair| Reply::Array(pair.into())).collect()
+            } else {
+                pairs.flatten().collect()
+            }))
         },
     };
     calls::gather(caller, call, max_age, render, with_scores.into())
 }
 
 pub fn zaround(caller: &Caller, mut args: Args) -> Result<()> {
-    let (member, each_side, mut is_ascending) = (args.word()?.bytes(), args.within("n", 0..=u64::MAX)?, false);
+    let (member, each_side, mut is_ascending) =
+        (args.word()?.bytes(), args.within("n", 0..=u64::MAX)?, false);
     let max_age = args.read_options(|args| Ok(flag(args, "ASC", &mut is_ascending)))?;
     let render: Render = |answer, _| {
         let Some((first, rows)) = rows(answer)? else { return Ok(Reply::NullArray) };
-        let line = |(row, rank): (Row, u64)| Reply::Array(vec![Reply::number(rank), Reply::Bulk(row.member), Reply::Double(row.score)]);
+        let line = |(row, rank): (Row, u64)| {
+            Reply::Array(vec![Reply::number(rank), Reply::Bulk(row.member), Reply::Double(row.score)])
+        };
         Ok(Reply::Array(rows.into_iter().zip(first..).map(line).collect()))
     };
     calls::gather(caller, Call::Around { member, each_side, reverse: !is_ascending }, max_age, render, 0)
@@ -186,7 +221,8 @@ pub fn zscan(caller: &Caller, mut args: Args) -> Result<()> {
         if args.keyword("MATCH") {
             pattern = Some(args.word()?.bytes());
         } else if args.keyword("COUNT") {
-            count = u64::try_from(args.integer()?).ok().filter(|&count| count > 0).ok_or_else(syntax_error)?;
+            count =
+                u64::try_from(args.integer()?).ok().filter(|&count| count > 0).ok_or_else(syntax_error)?;
         } else {
             return Ok(false);
         }
@@ -194,7 +230,8 @@ pub fn zscan(caller: &Caller, mut args: Args) -> Result<()> {
     })?;
     calls::make(caller, Call::Scan { kind: Kind::Leaderboard, cursor, count, pattern }, |answer, _| {
         let Answer::Scanned(cursor, Scanned::Rows(rows)) = answer else { return Err(unexpected()) };
-        let words = rows.into_iter().flat_map(|row| [Reply::Bulk(row.member), Reply::text(score_text(row.score))]);
+        let words =
+            rows.into_iter().flat_map(|row| [Reply::Bulk(row.member), Reply::text(score_text(row.score))]);
         Ok(Reply::Array(vec![Reply::text(cursor), Reply::Array(words.collect())]))
     })
 }

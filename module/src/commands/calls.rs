@@ -30,9 +30,17 @@ pub fn number(answer: Answer, _: bool) -> Result<Reply> {
 /// The outcomes, or the first failure among them.
 pub fn outcomes(answer: Answer) -> Result<Vec<Outcome>> {
     let Answer::Outcomes(outcomes) = answer else { return Err(unexpected()) };
-    let Some(Outcome::Failed(error)) = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Failed(_))) else { return Ok(outcomes) };
+    let Some(Outcome::Failed(error)) = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Failed(_)))
+    else {
+        return Ok(outcomes);
+    };
     let may_have_written = |outcome: &Outcome| {
-        matches!(outcome, Outcome::Added { changed: true, .. } | Outcome::Removed(true) | Outcome::Failed(Error::Unknown(_)))
+        matches!(
+            outcome,
+            Outcome::Added { changed: true, .. }
+                | Outcome::Removed(true)
+                | Outcome::Failed(Error::Unknown(_))
+        )
     };
     Err(if outcomes.iter().any(may_have_written) { error.clone().after_write() } else { error.clone() })
 }
@@ -45,7 +53,9 @@ fn validate(caller: &Caller, call: &Call) -> Result<()> {
         _ => Err(Error::invalid(format_args!("{what} must be from 1 to {MAX_UNITS}"))),
     };
     let creation = match *call {
-        Call::Stock { units, limit, creation, .. } => within("units", units).and(within("LIMIT", limit)).map(|()| creation)?,
+        Call::Stock { units, limit, creation, .. } => {
+            within("units", units).and(within("LIMIT", limit)).map(|()| creation)?
+        }
         Call::Restock(units) => return within("units", units),
         Call::Incr { creation, .. } | Call::Items { creation, .. } => creation,
         Call::Split(parts) | Call::Plan { parts, .. } => Creation { parts, ttl_s: None },
@@ -60,9 +70,18 @@ fn validate(caller: &Caller, call: &Call) -> Result<()> {
 }
 
 /// A read of all parts, from this node's copy of the answer if the caller accepts its age.
-pub fn gather(caller: &Caller, call: Call, max_age: Option<Micros>, render: Render, variant: u8) -> Result<()> {
+pub fn gather(
+    caller: &Caller,
+    call: Call,
+    max_age: Option<Micros>,
+    render: Render,
+    variant: u8,
+) -> Result<()> {
     let is_on_one_server = !caller.flags.is_cluster() && !caller.flags.is_replica();
-    let is_cacheable = matches!(call, Call::Count | Call::Len(_) | Call::Range(..) | Call::Rank { .. } | Call::Around { .. });
+    let is_cacheable = matches!(
+        call,
+        Call::Count | Call::Len(_) | Call::Range(..) | Call::Rank { .. } | Call::Around { .. }
+    );
     if max_age.is_none_or(|age| age == 0) || is_on_one_server || !is_cacheable {
         return make(caller, call, render);
     }
@@ -70,7 +89,11 @@ pub fn gather(caller: &Caller, call: Call, max_age: Option<Micros>, render: Rend
     // The empty word keeps these apart from the copies of inner commands, and `variant` from other renderings.
     let words: [&[u8]; 4] = [b"", caller.command.as_bytes(), &[variant], &wire::encode(&call)];
     let name = Name::new(caller.db, &caller.key, if resp3 { Topic::Resp3 } else { Topic::Resp2 }, words);
-    holder::reply(caller.ctx, &name, max_age, resp3, || Subject::Gathered { call: call.clone(), render, resp3 })
+    holder::reply(caller.ctx, &name, max_age, resp3, || Subject::Gathered {
+        call: call.clone(),
+        render,
+        resp3,
+    })
 }
 
 #[inline]
@@ -92,7 +115,9 @@ pub fn make(caller: &Caller, mut call: Call, render: Render) -> Result<()> {
 /// Serves the call and replies, if the sub-key that it came to is the one part that it needs.
 #[inline]
 fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, render: Render) -> Result<bool> {
-    let Some(slot) = caller.slot.filter(|_| caller.is_declared && !caller.flags.is_replica()) else { return Ok(false) };
+    let Some(slot) = caller.slot.filter(|_| caller.is_declared && !caller.flags.is_replica()) else {
+        return Ok(false);
+    };
     if manifest.moving || !manifest.is_usable() || !call.fits(manifest.kind) {
         return Ok(false);
     }
@@ -100,16 +125,27 @@ fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, rend
         Call::Incr { by, .. } => PartOp::Incr(*by),
         Call::Restock(units) => PartOp::Restock(*units),
         // Several claims could end differently, and then only some would be left to the relay.
-        Call::Items { items, .. } if caller.command != super::peer::COMMAND && items.iter().all(|item| manifest.source(&item.name).slot == slot) => {
+        Call::Items { items, .. }
+            if caller.command != super::peer::COMMAND
+                && items.iter().all(|item| manifest.source(&item.name).slot == slot) =>
+        {
             PartOp::Items(std::mem::take(items))
         }
         _ => return Ok(false),
     };
     let place = parts::Place { sub_key: caller.name, key: &caller.key, slot };
-    let served = parts::serve(caller.ctx, &mut Key::declared(caller.ctx, caller.name, caller.may_write), place, manifest, &op)?;
+    let served = parts::serve(
+        caller.ctx,
+        &mut Key::declared(caller.ctx, caller.name, caller.may_write),
+        place,
+        manifest,
+        &op,
+    )?;
     let answer = match served.response {
         Response::Part(_, PartReply::Done) => Answer::Done,
-        Response::Part(_, PartReply::Outcomes(outcomes)) if outcomes.iter().all(Outcome::is_final) => Answer::Outcomes(outcomes),
+        Response::Part(_, PartReply::Outcomes(outcomes)) if outcomes.iter().all(Outcome::is_final) => {
+            Answer::Outcomes(outcomes)
+        }
         _ => {
             if let (Call::Items { items, .. }, PartOp::Items(taken)) = (call, op) {
                 *items = taken;
@@ -117,7 +153,12 @@ fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, rend
             return Ok(false);
         }
     };
-    rounds::reply_when_settled(caller.ctx, caller.name, render(answer, caller.flags.is_resp3())?, served.replicas);
+    rounds::reply_when_settled(
+        caller.ctx,
+        caller.name,
+        render(answer, caller.flags.is_resp3())?,
+        served.replicas,
+    );
     Ok(true)
 }
 
@@ -126,7 +167,10 @@ fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Ar
     if caller.is_home() {
         let holding = serve::find(ctx, key, &mut Key::new(ctx, key, false))?.holding;
         if let Call::Plan { parts, id } = &call {
-            ctx.reply(&render(split::plan(&cluster::read(ctx).topology, key, &holding, *parts, id.as_deref()), resp3)?);
+            ctx.reply(&render(
+                split::plan(&cluster::read(ctx).topology, key, &holding, *parts, id.as_deref()),
+                resp3,
+            )?);
             return Ok(());
         }
         if let Holding::Split(manifest) = holding {
@@ -142,9 +186,16 @@ fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Ar
     // With no sub-key to go by, the node's own part spares a hop and spreads a balancer's callers.
     let view = cluster::view(ctx);
     let shard = view.topology.node(&view.me).map(|me| me.primary.as_ref().unwrap_or(&me.id));
-    let own_slot = || view.topology.ranges().iter().find(|range| Some(&view.topology.nodes[range.2].id) == shard).map(|range| range.0);
+    let own_slot = || {
+        view.topology
+            .ranges()
+            .iter()
+            .find(|range| Some(&view.topology.nodes[range.2].id) == shard)
+            .map(|range| range.0)
+    };
     let near = caller.slot.or_else(own_slot);
-    let plans = matches!(call, Call::Stock { .. } | Call::Split(_) | Call::Plan { .. } | Call::Info) || (known.is_none() && call.creates().is_some());
+    let plans = matches!(call, Call::Stock { .. } | Call::Split(_) | Call::Plan { .. } | Call::Info)
+        || (known.is_none() && call.creates().is_some());
     let key = key.to_vec();
     relay::defer(ctx, |net| async move {
         if plans {

@@ -29,9 +29,20 @@ pub fn stock(caller: &Caller, mut args: Args) -> Result<()> {
     let units = args.within("units", 1..=MAX_UNITS)?;
     let (mut limit, mut replicas, mut creation) = (None, None, Creation::default());
     args.options(|args| {
-        Ok(args.option("LIMIT", 1..=MAX_UNITS, &mut limit)? || args.option("REPLICAS", 0..=MAX_REPLICAS, &mut replicas)? || args.creation(&mut creation)?)
+        Ok(args.option("LIMIT", 1..=MAX_UNITS, &mut limit)?
+            || args.option("REPLICAS", 0..=MAX_REPLICAS, &mut replicas)?
+            || args.creation(&mut creation)?)
     })?;
-    calls::make(caller, Call::Stock { units, limit: limit.unwrap_or(1), replicas: replicas.map(|count| count as u32), creation }, ok)
+    calls::make(
+        caller,
+        Call::Stock {
+            units,
+            limit: limit.unwrap_or(1),
+            replicas: replicas.map(|count| count as u32),
+            creation,
+        },
+        ok,
+    )
 }
 
 pub fn restock(caller: &Caller, mut args: Args) -> Result<()> {
@@ -55,8 +66,15 @@ fn for_buyer(caller: &Caller, buyer: &Word, op: ItemOp) -> Result<()> {
 
 pub fn claim(caller: &Caller, mut args: Args) -> Result<()> {
     let (buyer, order, mut units, mut hold_s) = (args.word()?, args.word()?.bytes(), None, None);
-    args.options(|args| Ok(args.option("UNITS", 1..=MAX_UNITS, &mut units)? || args.option("HOLD", 1..=MAX_HOLD_S, &mut hold_s)?))?;
-    for_buyer(caller, buyer, ItemOp::Claim { order, units: units.unwrap_or(1), hold_ms: hold_s.map(|seconds| seconds * 1000) })
+    args.options(|args| {
+        Ok(args.option("UNITS", 1..=MAX_UNITS, &mut units)?
+            || args.option("HOLD", 1..=MAX_HOLD_S, &mut hold_s)?)
+    })?;
+    for_buyer(
+        caller,
+        buyer,
+        ItemOp::Claim { order, units: units.unwrap_or(1), hold_ms: hold_s.map(|seconds| seconds * 1000) },
+    )
 }
 
 pub fn confirm(caller: &Caller, mut args: Args) -> Result<()> {
@@ -74,7 +92,8 @@ pub fn claimed(caller: &Caller, mut args: Args) -> Result<()> {
 pub fn claims(caller: &Caller, mut args: Args) -> Result<()> {
     let (cursor, mut count) = (args.cursor()?, None);
     args.options(|args| args.option("COUNT", 1..=u64::MAX, &mut count))?;
-    let call = Call::Scan { kind: Kind::Stock, cursor, count: count.unwrap_or(DEFAULT_SCAN_COUNT), pattern: None };
+    let call =
+        Call::Scan { kind: Kind::Stock, cursor, count: count.unwrap_or(DEFAULT_SCAN_COUNT), pattern: None };
     calls::make(caller, call, |answer, _| {
         let Answer::Scanned(cursor, Scanned::Orders(orders)) = answer else { return Err(unexpected()) };
         let row = |Order { buyer, order, units, confirmed }| {

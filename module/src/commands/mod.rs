@@ -16,8 +16,8 @@ use hotsplit::placement::parse_sub_key;
 use hotsplit::{Error, Result};
 
 use self::args::Args;
-pub use self::table::{containers, declarations};
 use self::table::{Entry, Handler};
+pub use self::table::{containers, declarations};
 use crate::node::relay;
 use crate::server::{Ctx, Flags, Word};
 
@@ -72,12 +72,23 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
     if flags.is_cluster() && db != 0 {
         return Err(Error::invalid("in cluster mode, hotsplit works on database 0 only"));
     }
-    let (key, slot) = parse_sub_key(name).map_or((Cow::Borrowed(&**name), None), |(key, slot)| (key, Some(slot)));
+    let (key, slot) =
+        parse_sub_key(name).map_or((Cow::Borrowed(&**name), None), |(key, slot)| (key, Some(slot)));
     if matches!(key, Cow::Owned(_)) && parse_sub_key(&key).is_some() {
         return Err(Error::invalid("names that end in #hs{tag} are reserved for sub-keys"));
     }
     let may_write = !entry.is_any && entry.spec.is_write();
-    let caller = Caller { ctx, flags, db, command: entry.spec.name, name, key, slot, is_declared: !entry.is_any, may_write };
+    let caller = Caller {
+        ctx,
+        flags,
+        db,
+        command: entry.spec.name,
+        name,
+        key,
+        slot,
+        is_declared: !entry.is_any,
+        may_write,
+    };
     if !is_checked && (entry.is_any || slot.is_some()) {
         access::require(&caller, caller.command)?;
     }

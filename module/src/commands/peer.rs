@@ -2,7 +2,9 @@
 
 use hotsplit::manifest::Kind;
 use hotsplit::placement::{slot, sub_key};
-use hotsplit::wire::{self, Call, Class, Content, Grant, PartOp, Query, Reply, Request, Response, Revoke, View, Write};
+use hotsplit::wire::{
+    self, Call, Class, Content, Grant, PartOp, Query, Reply, Request, Response, Revoke, View, Write,
+};
 use hotsplit::{Error, Result};
 
 use super::access::{self, Standing};
@@ -45,14 +47,22 @@ fn keyed(caller: &Caller, mut args: Args, class: Class) -> Result<()> {
     authorize(caller, &request)?;
     if let Request::Call { call, max_age_ms } = request {
         let caller = Caller { command: COMMAND, key: caller.key.clone(), ..*caller };
-        return calls::gather(&caller, call, max_age_ms.map(args::max_age), |answer, _| Ok(encoded(&Response::Answer(answer))), 0);
+        return calls::gather(
+            &caller,
+            call,
+            max_age_ms.map(args::max_age),
+            |answer, _| Ok(encoded(&Response::Answer(answer))),
+            0,
+        );
     }
     if caller.flags.is_replica() {
         return Err(Error::TryAgain("this node is a replica now".into()));
     }
     let serve::Served { mut response, replicas } = serve::serve(caller.ctx, caller.name, &request)?;
     let value = match &mut response {
-        Response::Grant(Grant { content, .. }) => content.take_if(|content| matches!(content, Content::Reply(Reply::Bulk(_)))),
+        Response::Grant(Grant { content, .. }) => {
+            content.take_if(|content| matches!(content, Content::Reply(Reply::Bulk(_))))
+        }
         _ => None,
     };
     match value {
@@ -74,11 +84,16 @@ fn authorize(caller: &Caller, request: &Request) -> Result<()> {
         // Redis has checked the key, and this shows no more than its kind and placement.
         Request::Find => return Ok(()),
         Request::Turn { .. } | Request::Pass { .. } => return require("hotsplit.get"),
-        Request::Call { call: Call::Items { items, .. }, .. } | Request::Part(View::Leased(_), PartOp::Items(items)) => {
+        Request::Call { call: Call::Items { items, .. }, .. }
+        | Request::Part(View::Leased(_), PartOp::Items(items)) => {
             let mut commands: Vec<_> = items.iter().map(|item| item.op.command()).collect();
             commands.dedup();
             // Even an empty list tells the key's kind.
-            return if items.is_empty() { require("hotsplit.zscore") } else { commands.into_iter().try_for_each(require) };
+            return if items.is_empty() {
+                require("hotsplit.zscore")
+            } else {
+                commands.into_iter().try_for_each(require)
+            };
         }
         Request::Call { call, .. } => return require(command_of(call)),
         Request::Part(View::Leased(_), op) => {

@@ -43,18 +43,31 @@ const DELETES: Effect = ("write", KeyUse::Delete);
 const CHECKED_READ: KeyUse = KeyUse::Checked { is_write: false };
 const CHECKED_WRITE: KeyUse = KeyUse::Checked { is_write: true };
 
-const fn public(name: &'static str, handler: Keyed, (flags, key_use): Effect, syntax: &'static [&'static str], summary: &'static str) -> Spec {
+const fn public(
+    name: &'static str,
+    handler: Keyed,
+    (flags, key_use): Effect,
+    syntax: &'static [&'static str],
+    summary: &'static str,
+) -> Spec {
     Spec { name, handler: Handler::Keyed(handler), flags, keys: Some((key_use, 1)), syntax, summary }
 }
 
-const fn for_peers(name: &'static str, handler: Handler, flags: &'static str, keys: Option<(KeyUse, i32)>, syntax: &'static [&'static str]) -> Spec {
+const fn for_peers(
+    name: &'static str,
+    handler: Handler,
+    flags: &'static str,
+    keys: Option<(KeyUse, i32)>,
+    syntax: &'static [&'static str],
+) -> Spec {
     Spec { name, handler, flags, keys, syntax, summary: "Internal: for nodes and the hotsplit client." }
 }
 
 const EX: &str = "[EX seconds]";
 const PARTS: &str = "[PARTS n]";
 const MAXAGE: &str = "[MAXAGE ms]";
-const SET_EXPIRY: &str = "[EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]";
+const SET_EXPIRY: &str =
+    "[EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]";
 
 /// Each of these is also a subcommand of `HOTSPLIT.ANY`.
 #[rustfmt::skip]
@@ -142,9 +155,21 @@ const ALWAYS: &str = "fast allow-loading allow-stale allow-busy no-monitor";
 
 static PEER: [Spec; 8] = [
     for_peers("read", Handler::Peer(peer::read), "readonly", Some((CHECKED_READ, 1)), &["key", "message"]),
-    for_peers("write", Handler::Peer(peer::write), "write deny-oom", Some((CHECKED_WRITE, 1)), &["key", "message"]),
+    for_peers(
+        "write",
+        Handler::Peer(peer::write),
+        "write deny-oom",
+        Some((CHECKED_WRITE, 1)),
+        &["key", "message"],
+    ),
     for_peers("settle", Handler::Peer(peer::settle), "write", Some((CHECKED_WRITE, 1)), &["key", "message"]),
-    for_peers("convert", Handler::Peer(peer::convert), "write", Some((CHECKED_WRITE, 2)), &["key", "sub-key", "message"]),
+    for_peers(
+        "convert",
+        Handler::Peer(peer::convert),
+        "write",
+        Some((CHECKED_WRITE, 2)),
+        &["key", "sub-key", "message"],
+    ),
     for_peers("revoke", Handler::Keyless(peer::revoke), ALWAYS, None, &["message"]),
     for_peers("mark", Handler::Keyless(peer::mark), "write", None, &[]),
     for_peers("hello", Handler::Keyless(peer::hello), ALWAYS, None, &[]),
@@ -198,5 +223,13 @@ pub fn containers() -> [Declaration; 2] {
         (ANY, "The same commands with no declared key, so that any node answers and none redirects."),
         (peer::COMMAND, "Internal: for nodes and the hotsplit client."),
     ];
-    summaries.map(|(name, summary)| Declaration { parent: None, name: name.into(), flags: "", acl_categories: "", keys: None, syntax: &[], summary })
+    summaries.map(|(name, summary)| Declaration {
+        parent: None,
+        name: name.into(),
+        flags: "",
+        acl_categories: "",
+        keys: None,
+        syntax: &[],
+        summary,
+    })
 }

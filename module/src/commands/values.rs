@@ -46,7 +46,9 @@ pub fn get(caller: &Caller, args: Args) -> Result<()> {
         Some(load_ms) => return get_or_load(caller, max_age, load_ms, wants_ticket),
         None if wants_ticket => return Err(syntax_error()),
         None if !caller.is_home() => {
-            return holder::reply(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age, false, || Subject::Leased(Query::Value));
+            return holder::reply(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age, false, || {
+                Subject::Leased(Query::Value)
+            });
         }
         None => {}
     }
@@ -63,7 +65,8 @@ fn get_or_load(caller: &Caller, max_age: Option<u64>, load_ms: u64, wants_ticket
     let your_turn = move |ticket| if wants_ticket { Reply::number(ticket) } else { Reply::Null };
     let at_once = match caller.is_home() {
         true => serve::serve(ctx, key, &Request::Turn { load_ms })?.response,
-        false => holder::present_value(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age).map_or(Response::NotYet, Response::Reply),
+        false => holder::present_value(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age)
+            .map_or(Response::NotYet, Response::Reply),
     };
     match at_once {
         Response::Reply(reply) => ctx.reply(&reply),
@@ -96,18 +99,20 @@ pub fn read(caller: &Caller, mut args: Args) -> Result<()> {
     let words = args.rest();
     let name = Name::new(caller.db, key, if resp3 { Topic::Resp3 } else { Topic::Resp2 }, borrowed(words));
     let query = || Query::Read { words: owned(words), resp3 };
-    let is_repeatable = access::once(caller, &access::LAST_INNER_READ, caller.command, name.as_bytes(), || {
-        let whole = inner::with_key(key, borrowed(words));
-        let traits = inner::check(ctx, &whole, false)?;
-        access::require_words(caller, &whole).map(|()| traits.is_repeatable)
-    })?;
+    let is_repeatable =
+        access::once(caller, &access::LAST_INNER_READ, caller.command, name.as_bytes(), || {
+            let whole = inner::with_key(key, borrowed(words));
+            let traits = inner::check(ctx, &whole, false)?;
+            access::require_words(caller, &whole).map(|()| traits.is_repeatable)
+        })?;
     if caller.is_home() {
         return reply_at_home(caller, serve::read(ctx, &inner::with_key(key, borrowed(words)), resp3)?);
     }
     if is_repeatable {
         return holder::reply(ctx, &name, max_age, resp3, || Subject::Leased(query()));
     }
-    let (key, request) = (key.to_vec(), Request::Lease { query: query(), holder: None, token: None, max_bytes: 0 });
+    let (key, request) =
+        (key.to_vec(), Request::Lease { query: query(), holder: None, token: None, max_bytes: 0 });
     relay::defer(ctx, |net| async move {
         match net.insist(&key, &request).await? {
             Response::Grant(Grant { content: Some(Content::Reply(reply)), .. }) => Ok(reply),
@@ -147,7 +152,11 @@ pub fn persist(caller: &Caller, _: Args) -> Result<()> {
 /// What a write needs beyond the permission for its own command.
 pub fn check_write(caller: &Caller, write: &Write) -> Result<()> {
     match write {
-        Write::Set { words, .. } if words.iter().skip(1).any(|word| READING_OPTIONS.iter().any(|option| word.eq_ignore_ascii_case(option.as_bytes()))) => {
+        Write::Set { words, .. }
+            if words.iter().skip(1).any(|word| {
+                READING_OPTIONS.iter().any(|option| word.eq_ignore_ascii_case(option.as_bytes()))
+            }) =>
+        {
             access::require_read(caller)
         }
         Write::Command { words } => {

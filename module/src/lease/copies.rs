@@ -115,7 +115,14 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
     }
 
     /// Makes sure that content is on its way, and queues `reader` for it.
-    pub fn request(&mut self, key: &[u8], name: &[u8], source: impl FnOnce() -> S, reader: Option<(W, Option<Micros>)>, now: Micros) -> Option<Fetch<S, V>> {
+    pub fn request(
+        &mut self,
+        key: &[u8],
+        name: &[u8],
+        source: impl FnOnce() -> S,
+        reader: Option<(W, Option<Micros>)>,
+        now: Micros,
+    ) -> Option<Fetch<S, V>> {
         if !self.copies.contains_key(name) {
             let revocations = self.keys.entry(key.to_vec()).or_default().clone();
             let copy = Copy {
@@ -137,7 +144,9 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
         let copy = self.copies.get_mut(name)?;
         copy.used_at = now;
         match (reader, &mut copy.request) {
-            (Some((reader, Some(max_age))), Some(request)) if now - request.sent_at <= max_age => request.riders.push(reader),
+            (Some((reader, Some(max_age))), Some(request)) if now - request.sent_at <= max_age => {
+                request.riders.push(reader)
+            }
             (Some((reader, _)), _) => copy.latecomers.push(reader),
             (None, _) => {}
         }
@@ -145,7 +154,13 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
     }
 
     /// Takes the outcome of a fetch; `None` for a failure, which all who wait are told of.
-    pub fn arrive(&mut self, name: &[u8], arrival: Option<Arrival<V>>, now: Micros, cap: usize) -> Delivery<W, S, V> {
+    pub fn arrive(
+        &mut self,
+        name: &[u8],
+        arrival: Option<Arrival<V>>,
+        now: Micros,
+        cap: usize,
+    ) -> Delivery<W, S, V> {
         let mut delivery = Delivery { readers: Vec::new(), content: None, next: None, was_too_large: false };
         let Some(copy) = self.copies.get_mut(name) else { return delivery };
         let Some(request) = copy.request.take() else { return delivery };
@@ -195,7 +210,8 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
     pub fn sweep(&mut self, now: Micros, cap: usize) {
         let idle = if std::mem::take(&mut self.is_under_pressure) { IDLE_UNDER_PRESSURE } else { IDLE };
         self.copies.retain(|name, copy| {
-            let is_kept = copy.request.is_some() || (now.saturating_sub(copy.used_at) < idle && self.bytes <= cap);
+            let is_kept =
+                copy.request.is_some() || (now.saturating_sub(copy.used_at) < idle && self.bytes <= cap);
             if !is_kept {
                 self.bytes -= copy.bytes + overhead(name);
             }

@@ -30,7 +30,13 @@ struct Leased<W> {
 
 impl<W> Default for Leased<W> {
     fn default() -> Self {
-        Self { holders: Vec::new(), revocations: 0, is_everywhere: false, cleared_until: 0, waiters: Vec::new() }
+        Self {
+            holders: Vec::new(),
+            revocations: 0,
+            is_everywhere: false,
+            cleared_until: 0,
+            waiters: Vec::new(),
+        }
     }
 }
 
@@ -48,10 +54,15 @@ impl<W> Default for Home<W> {
 impl<W> Home<W> {
     /// Records a lease, unless a round is open or a limit is reached.
     pub fn grant(&mut self, key: &[u8], holder: NodeId, until: Micros) -> bool {
-        if !self.keys.contains_key(key) && self.keys.len() < MAX_LEASED_KEYS && key.len() <= MAX_LEASED_KEY_BYTES {
+        if !self.keys.contains_key(key)
+            && self.keys.len() < MAX_LEASED_KEYS
+            && key.len() <= MAX_LEASED_KEY_BYTES
+        {
             self.keys.insert(key.to_vec(), Leased::default());
         }
-        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations == 0) else { return false };
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations == 0) else {
+            return false;
+        };
         match leased.holders.iter_mut().find(|(known, _)| *known == holder) {
             // One node's copies of a key may have leases of different lengths.
             Some((_, latest)) => *latest = until.max(*latest),
@@ -92,7 +103,9 @@ impl<W> Home<W> {
 
     /// Keeps `waiter` until the key's round ends, or gives it back if none is open.
     pub fn wait(&mut self, key: &[u8], waiter: W) -> Option<W> {
-        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations > 0) else { return Some(waiter) };
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations > 0) else {
+            return Some(waiter);
+        };
         leased.waiters.push(waiter);
         None
     }

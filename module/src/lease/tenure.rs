@@ -36,7 +36,11 @@ impl Tenure {
             self.owned_since[slot] = before.owned_since[slot].min(now);
         }
         (self.owned, self.polled_at) = (owned.to_vec(), now);
-        before.owned_since.iter().zip(&self.owned_since).any(|(&was, &is)| was != Micros::MAX && is == Micros::MAX)
+        before
+            .owned_since
+            .iter()
+            .zip(&self.owned_since)
+            .any(|(&was, &is)| was != Micros::MAX && is == Micros::MAX)
     }
 
     /// After a promotion or a load, every slot counts as just taken.
@@ -48,7 +52,8 @@ impl Tenure {
 
     /// Whether all leases on the slot's keys are this node's own.
     pub fn is_steady(&self, slot: u16, now: Micros, lease: Micros) -> bool {
-        self.is_recent(now, lease) && self.owned_since[usize::from(slot)].saturating_add(lease) <= self.polled_at
+        self.is_recent(now, lease)
+            && self.owned_since[usize::from(slot)].saturating_add(lease) <= self.polled_at
     }
 
     pub fn owns(&self, slot: u16) -> bool {

@@ -31,7 +31,11 @@ struct Cluster {
 static CLUSTER: Locked<Cluster> = Locked::new();
 
 fn text(ctx: &Ctx, words: &[&[u8]]) -> String {
-    if let Reply::Bulk(text) = ctx.read(words, false) { String::from_utf8_lossy(&text).into() } else { String::new() }
+    if let Reply::Bulk(text) = ctx.read(words, false) {
+        String::from_utf8_lossy(&text).into()
+    } else {
+        String::new()
+    }
 }
 
 /// Reads the text of `CLUSTER NODES`.
@@ -42,11 +46,17 @@ fn parse_nodes(text: &str, own_host: &str, prefers_hostnames: bool) -> View {
     for line in &lines {
         let [id, endpoints, flags, primary, _, _, _, _, slots @ ..] = &line[..] else { continue };
         let has = |flag| flags.split(',').any(|set| set == flag);
-        let Some(mut address) = endpoints.split('@').next().and_then(|address| Address::parse(address, own_host)) else { continue };
+        let Some(mut address) =
+            endpoints.split('@').next().and_then(|address| Address::parse(address, own_host))
+        else {
+            continue;
+        };
         if has("handshake") || has("noaddr") {
             continue;
         }
-        if let Some(hostname) = endpoints.split(',').nth(1).filter(|name| prefers_hostnames && !name.is_empty()) {
+        if let Some(hostname) =
+            endpoints.split(',').nth(1).filter(|name| prefers_hostnames && !name.is_empty())
+        {
             address.host = hostname.into();
         }
         if has("myself") {
@@ -57,9 +67,15 @@ fn parse_nodes(text: &str, own_host: &str, prefers_hostnames: bool) -> View {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             Some((first.parse().ok()?, last.parse().ok()?, nodes.len()))
         }));
-        nodes.push(Node { id: (*id).into(), address, primary: (*primary != "-").then(|| (*primary).into()), failed: has("fail") });
+        nodes.push(Node {
+            id: (*id).into(),
+            address,
+            primary: (*primary != "-").then(|| (*primary).into()),
+            failed: has("fail"),
+        });
     }
-    let replicas = nodes.iter().filter(|node| node.primary.as_deref() == Some(me) && !node.failed).count() as u32;
+    let replicas =
+        nodes.iter().filter(|node| node.primary.as_deref() == Some(me) && !node.failed).count() as u32;
     View { topology: Arc::new(Topology::cluster(nodes, ranges)), me: me.into(), replicas, read_at: now() }
 }
 
@@ -71,9 +87,15 @@ pub fn read(ctx: &Ctx) -> View {
     }
     let info = text(ctx, &[b"INFO", b"replication"]);
     let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name));
-    let primary = field("master_host:").and_then(|host| Some(Address { host: host.into(), port: field("master_port:")?.parse().ok()? }));
+    let primary = field("master_host:")
+        .and_then(|host| Some(Address { host: host.into(), port: field("master_port:")?.parse().ok()? }));
     let replicas = field("connected_slaves:").and_then(|count| count.parse().ok()).unwrap_or(0);
-    View { topology: Arc::new(Topology::standalone(primary.unwrap_or(own.address.clone()))), me: "".into(), replicas, read_at: now() }
+    View {
+        topology: Arc::new(Topology::standalone(primary.unwrap_or(own.address.clone()))),
+        me: "".into(),
+        replicas,
+        read_at: now(),
+    }
 }
 
 /// Reads the view, unless it is younger than `max_age`. In a cluster, not for a caller's context.
@@ -127,15 +149,24 @@ pub fn strangers(ctx: &Ctx, key: &[u8]) -> Option<Strangers> {
     if CLUSTER.borrow(ctx).tenure.is_steady(slot(key), now, lease) || !ctx.flags().is_cluster() {
         return None;
     }
-    let nodes = view(ctx).topology.nodes.iter().filter(|node| !node.failed).map(|node| node.id.as_str().into()).collect();
+    let nodes = view(ctx)
+        .topology
+        .nodes
+        .iter()
+        .filter(|node| !node.failed)
+        .map(|node| node.id.as_str().into())
+        .collect();
     Some(Strangers { nodes, until: now + lease })
 }
 
 pub fn unsteady_slots(ctx: &Ctx) -> usize {
     let (cluster, now, lease) = (CLUSTER.borrow(ctx), now(), settings::lease());
     let View { topology, me, .. } = &*cluster.view;
-    let mine = topology.ranges().iter().filter(|range| topology.is_cluster && *topology.nodes[range.2].id == **me);
-    mine.flat_map(|range| range.0..=range.1).filter(|&slot| !cluster.tenure.is_steady(slot, now, lease)).count()
+    let mine =
+        topology.ranges().iter().filter(|range| topology.is_cluster && *topology.nodes[range.2].id == **me);
+    mine.flat_map(|range| range.0..=range.1)
+        .filter(|&slot| !cluster.tenure.is_steady(slot, now, lease))
+        .count()
 }
 
 #[cfg(test)]

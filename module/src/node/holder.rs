@@ -24,7 +24,11 @@ pub type Render = fn(Answer, bool) -> Result<Reply>;
 pub enum Subject {
     Leased(Query),
     /// A read of all parts, which no lease covers: it serves only callers that accept an age.
-    Gathered { call: Call, render: Render, resp3: bool },
+    Gathered {
+        call: Call,
+        render: Render,
+        resp3: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -75,8 +79,15 @@ impl Name {
 }
 
 #[inline]
-fn look_up(ctx: &Ctx, name: &Name, at: Micros, max_age: Option<Micros>, subject: impl FnOnce() -> Subject) -> Option<Rc<Kept>> {
-    let (kept, is_due) = COPIES.borrow(ctx).hit(&name.bytes, at, max_age).map(|(kept, is_due)| (kept.clone(), is_due))?;
+fn look_up(
+    ctx: &Ctx,
+    name: &Name,
+    at: Micros,
+    max_age: Option<Micros>,
+    subject: impl FnOnce() -> Subject,
+) -> Option<Rc<Kept>> {
+    let (kept, is_due) =
+        COPIES.borrow(ctx).hit(&name.bytes, at, max_age).map(|(kept, is_due)| (kept.clone(), is_due))?;
     if is_due {
         request(ctx, name, subject, None);
     }
@@ -84,7 +95,12 @@ fn look_up(ctx: &Ctx, name: &Name, at: Micros, max_age: Option<Micros>, subject:
 }
 
 #[cold]
-fn request(ctx: &Ctx, name: &Name, subject: impl FnOnce() -> Subject, reader: Option<(Blocked, Option<Micros>)>) {
+fn request(
+    ctx: &Ctx,
+    name: &Name,
+    subject: impl FnOnce() -> Subject,
+    reader: Option<(Blocked, Option<Micros>)>,
+) {
     let (db, key) = (ctx.db(), &name.bytes[..name.key_length]);
     let source = || Source { db, key: Bytes::copy_from_slice(key), subject: subject() };
     let due = COPIES.borrow(ctx).request(key, &name.bytes, source, reader, now());
@@ -93,7 +109,13 @@ fn request(ctx: &Ctx, name: &Name, subject: impl FnOnce() -> Subject, reader: Op
 
 /// Replies from a copy: at once if there is one, or else when it arrives.
 #[inline]
-pub fn reply(ctx: &Ctx, name: &Name, max_age: Option<Micros>, resp3: bool, subject: impl Fn() -> Subject) -> Result<()> {
+pub fn reply(
+    ctx: &Ctx,
+    name: &Name,
+    max_age: Option<Micros>,
+    resp3: bool,
+    subject: impl Fn() -> Subject,
+) -> Result<()> {
     let Some(kept) = look_up(ctx, name, now(), max_age, &subject) else {
         stats::MISSES.add_locked(ctx);
         request(ctx, name, subject, Some((relay::admit(ctx)?, max_age)));
@@ -102,10 +124,12 @@ pub fn reply(ctx: &Ctx, name: &Name, max_age: Option<Micros>, resp3: bool, subje
     stats::HITS.add_locked(ctx);
     match &kept.content {
         Content::Reply(Reply::Bulk(value)) => ctx.reply_bulk(value),
-        Content::Reply(reply) if is_worth_rendering(reply) => match kept.rendered.get_or_init(|| ctx.render(reply, resp3)) {
-            Some(rendered) => ctx.reply_rendered(rendered),
-            None => ctx.reply(reply),
-        },
+        Content::Reply(reply) if is_worth_rendering(reply) => {
+            match kept.rendered.get_or_init(|| ctx.render(reply, resp3)) {
+                Some(rendered) => ctx.reply_rendered(rendered),
+                None => ctx.reply(reply),
+            }
+        }
         content => ctx.reply(&to_reply(content)),
     }
     Ok(())
@@ -132,7 +156,11 @@ fn is_worth_rendering(reply: &Reply) -> bool {
 }
 
 fn to_reply(content: &Content) -> Reply {
-    if let Content::Reply(reply) = content { reply.clone() } else { Error::invalid("unexpected reply from home").into() }
+    if let Content::Reply(reply) = content {
+        reply.clone()
+    } else {
+        Error::invalid("unexpected reply from home").into()
+    }
 }
 
 /// What is at `key`, if this node has a lease on that. If not, it asks for one.
@@ -146,10 +174,17 @@ pub fn holding(ctx: &Ctx, key: &[u8]) -> Option<Holding> {
 
 /// The sum of the nets of all parts but the one in `own_slot`, if leases that are valid together put it
 /// below `bound`. Otherwise it asks for new ones: claims lower a net without revoking it.
-pub fn nets_below(ctx: &Ctx, key: &[u8], manifest: &Arc<Manifest>, own_slot: u16, bound: i128) -> Option<i128> {
+pub fn nets_below(
+    ctx: &Ctx,
+    key: &[u8],
+    manifest: &Arc<Manifest>,
+    own_slot: u16,
+    bound: i128,
+) -> Option<i128> {
     let version = [manifest.generation.to_le_bytes(), manifest.revision.to_le_bytes()];
     let others = manifest.parts.iter().filter(|part| part.slot != own_slot);
-    let names = others.map(|part| Name::new(0, &sub_key(key, part.slot), Topic::Net, [version.as_flattened()]));
+    let names =
+        others.map(|part| Name::new(0, &sub_key(key, part.slot), Topic::Net, [version.as_flattened()]));
     let (at, subject) = (now(), || Subject::Leased(Query::Net(manifest.clone())));
     let net = |name| match look_up(ctx, &name, at, None, subject)?.content {
         Content::Net(net) => Some(i128::from(net)),
@@ -171,19 +206,29 @@ fn fetch(ctx: &Ctx, name: Vec<u8>, Fetch { source, kept }: Fetch<Source, Rc<Kept
     relay::spawn(ctx, job, |grant| on_main_thread(move |ctx| arrive(ctx, name, grant)));
 }
 
-async fn ask(net: &Remote, Source { key, subject, .. }: Source, holder: Option<String>, token: Option<Token>) -> Result<Grant> {
+async fn ask(
+    net: &Remote,
+    Source { key, subject, .. }: Source,
+    holder: Option<String>,
+    token: Option<Token>,
+) -> Result<Grant> {
     let max_bytes = settings::copy_memory() as u64 / 4;
     let request = match &subject {
         Subject::Leased(query) => Request::Lease { query: query.clone(), holder, token, max_bytes },
-        Subject::Gathered { .. } => Request::Lease { query: Query::Manifest, holder: None, token: None, max_bytes },
+        Subject::Gathered { .. } => {
+            Request::Lease { query: Query::Manifest, holder: None, token: None, max_bytes }
+        }
     };
-    let Response::Grant(mut grant) = net.insist(&key, &request).await? else { return Err(Error::invalid("unexpected reply from home")) };
+    let Response::Grant(mut grant) = net.insist(&key, &request).await? else {
+        return Err(Error::invalid("unexpected reply from home"));
+    };
     if let Subject::Gathered { call, render, resp3 } = subject {
         let mut known = match grant.content {
             Some(Content::Found(Found { holding: Holding::Split(manifest), .. })) => Some(manifest),
             _ => None,
         };
-        grant.content = Some(Content::Reply(render(split::run(net, &key, &mut known, &call, None).await?, resp3)?));
+        grant.content =
+            Some(Content::Reply(render(split::run(net, &key, &mut known, &call, None).await?, resp3)?));
     }
     Ok(grant)
 }
@@ -194,7 +239,9 @@ fn arrive(ctx: &Ctx, name: Vec<u8>, grant: Result<Grant>) {
         let content = content.map(|content| {
             let bytes = match &content {
                 Content::Reply(reply) => reply.bytes() * (1 + usize::from(is_worth_rendering(reply))),
-                Content::Found(Found { holding: Holding::Split(manifest), .. }) => size_of_val(&manifest.all()[..]) * 2,
+                Content::Found(Found { holding: Holding::Split(manifest), .. }) => {
+                    size_of_val(&manifest.all()[..]) * 2
+                }
                 _ => 0,
             };
             (Rc::new(Kept { content, token, rendered: OnceCell::new() }), bytes)
@@ -206,7 +253,9 @@ fn arrive(ctx: &Ctx, name: Vec<u8>, grant: Result<Grant>) {
         stats::LIMIT_COPY_MEMORY.add();
     }
     for reader in delivery.readers {
-        reader.reply(delivery.content.as_ref().map_or_else(|| error.clone().into(), |kept| to_reply(&kept.content)));
+        reader.reply(
+            delivery.content.as_ref().map_or_else(|| error.clone().into(), |kept| to_reply(&kept.content)),
+        );
     }
     if let Some(next) = delivery.next {
         fetch(ctx, name, next);

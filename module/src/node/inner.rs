@@ -31,7 +31,9 @@ fn look_up(ctx: &Ctx, name: &[u8]) -> Option<Traits> {
     }
     let Reply::Array(commands) = ctx.read(&[b"COMMAND", b"INFO", &name], false) else { return None };
     let Reply::Array(info) = commands.first()? else { return None };
-    let [_, Reply::Integer(arity), flags, Reply::Integer(first_key), _, _, _, tips, ..] = &info[..] else { return None };
+    let [_, Reply::Integer(arity), flags, Reply::Integer(first_key), _, _, _, tips, ..] = &info[..] else {
+        return None;
+    };
     // PFCOUNT is flagged as a read, but stores its result and replicates that.
     let is_write = has(flags, "write") || name == b"pfcount";
     let is_allowed = *first_key == 1
@@ -54,7 +56,10 @@ pub fn with_key<'a>(key: &'a [u8], words: impl IntoIterator<Item = &'a [u8]>) ->
 
 /// Checks a whole command, as [`with_key`] gives it.
 pub fn check(ctx: &Ctx, words: &[&[u8]], is_write: bool) -> Result<Traits> {
-    let traits = words.get(..2).and_then(|words| look_up(ctx, words[0])).ok_or_else(|| Error::invalid("unknown inner command"))?;
+    let traits = words
+        .get(..2)
+        .and_then(|words| look_up(ctx, words[0]))
+        .ok_or_else(|| Error::invalid("unknown inner command"))?;
     // It is the name of one of the server's commands, so it is not the user's data.
     let name = words[0].to_ascii_lowercase().escape_ascii().to_string();
     let count = words.len() as i64;
@@ -63,7 +68,9 @@ pub fn check(ctx: &Ctx, words: &[&[u8]], is_write: bool) -> Result<Traits> {
         return Err(Error::invalid(format_args!("wrong number of arguments for '{name}' command")));
     }
     if !traits.is_allowed || ctx.key_positions(words) != Some(vec![1]) {
-        return refuse("is not allowed here: the inner command must work on this one key alone, and not block");
+        return refuse(
+            "is not allowed here: the inner command must work on this one key alone, and not block",
+        );
     }
     match (traits.is_write, is_write) {
         (true, false) => refuse("may write: use HOTSPLIT.WRITE"),

@@ -38,18 +38,26 @@ pub fn take_turn(ctx: &Ctx, key: &[u8], turn_ms: u64) -> Result<Option<u64>> {
     }
     // Small enough for a JavaScript number.
     let ticket = rand::random_range(1..1 << 52);
-    loads.db(ctx.db()).insert(key.to_vec(), Load { first_ticket: ticket, latest_ticket: ticket, turn_ends_at });
+    loads
+        .db(ctx.db())
+        .insert(key.to_vec(), Load { first_ticket: ticket, latest_ticket: ticket, turn_ends_at });
     Ok(Some(ticket))
 }
 
 pub fn pass(ctx: &Ctx, key: &[u8], ticket: u64) {
-    if let Some(load) = LOADS.borrow(ctx).db(ctx.db()).get_mut(key).filter(|load| load.latest_ticket == ticket) {
+    if let Some(load) =
+        LOADS.borrow(ctx).db(ctx.db()).get_mut(key).filter(|load| load.latest_ticket == ticket)
+    {
         load.turn_ends_at = now();
     }
 }
 
 pub fn is_good(ctx: &Ctx, key: &[u8], ticket: u64) -> bool {
-    LOADS.borrow(ctx).db(ctx.db()).get(key).is_some_and(|load| (load.first_ticket..=load.latest_ticket).contains(&ticket))
+    LOADS
+        .borrow(ctx)
+        .db(ctx.db())
+        .get(key)
+        .is_some_and(|load| (load.first_ticket..=load.latest_ticket).contains(&ticket))
 }
 
 #[inline]

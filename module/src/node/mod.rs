@@ -57,7 +57,9 @@ impl<T> ByKey<T> {
 
     fn follow(&mut self, event: &crate::server::Event) {
         match *event {
-            crate::server::Event::Flush(flushed) => self.retain(|db, _, _| flushed.is_some_and(|flushed| flushed != db)),
+            crate::server::Event::Flush(flushed) => {
+                self.retain(|db, _, _| flushed.is_some_and(|flushed| flushed != db))
+            }
             crate::server::Event::SwapDb(first, second) => {
                 self.db(first.max(second));
                 self.0.swap(first, second);

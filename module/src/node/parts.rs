@@ -67,16 +67,22 @@ pub fn replicas_for_step(ctx: &Ctx, manifest: Option<&Manifest>) -> u32 {
 fn replicas_for_grant(ctx: &Ctx, manifest: &Manifest) -> Result<u32> {
     let replicas = replicas_for_step(ctx, Some(manifest));
     match manifest.replicas {
-        Some(wanted) if wanted > replicas => {
-            Err(Error::TryAgain(format!("the stock waits for {wanted} replicas, and this shard has {replicas}")))
-        }
+        Some(wanted) if wanted > replicas => Err(Error::TryAgain(format!(
+            "the stock waits for {wanted} replicas, and this shard has {replicas}"
+        ))),
         _ if replicas > 0 && !ctx.flags().can_block() => Err(relay::cannot_block()),
         _ => Ok(replicas),
     }
 }
 
 #[inline]
-pub fn serve(ctx: &Ctx, store: &mut Key, place: Place, manifest: &Arc<Manifest>, op: &PartOp) -> Result<Served> {
+pub fn serve(
+    ctx: &Ctx,
+    store: &mut Key,
+    place: Place,
+    manifest: &Arc<Manifest>,
+    op: &PartOp,
+) -> Result<Served> {
     let (is_stock, is_write) = (manifest.kind == Kind::Stock, op.class() != Class::Read);
     let shows_units = match op {
         PartOp::Items(items) => items.iter().any(|item| matches!(item.op, ItemOp::Claim { .. })),
@@ -98,7 +104,9 @@ pub fn serve(ctx: &Ctx, store: &mut Key, place: Place, manifest: &Arc<Manifest>,
     if world.has_net_risen {
         rounds::written(ctx, place.sub_key);
     }
-    let promises = |outcome: &Outcome| matches!(outcome, Outcome::Granted | Outcome::Confirmed | Outcome::Released | Outcome::Units(_));
+    let promises = |outcome: &Outcome| {
+        matches!(outcome, Outcome::Granted | Outcome::Confirmed | Outcome::Released | Outcome::Units(_))
+    };
     match &response {
         Response::Part(_, PartReply::Outcomes(outcomes)) if !outcomes.iter().any(promises) => replicas = 0,
         Response::Part(..) => {}

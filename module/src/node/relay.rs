@@ -41,7 +41,9 @@ static RELAY: Locked<Relay> = Locked::new();
 fn start() -> std::io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
-    std::thread::Builder::new().name("hotsplit-relay".into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    std::thread::Builder::new()
+        .name("hotsplit-relay".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
 }
 
@@ -77,7 +79,11 @@ pub fn disconnect(ctx: &Ctx) {
 }
 
 /// Runs `job` on the relay. `then` always gets the outcome: there, or here if there is no relay.
-pub fn spawn<T: Send + 'static>(ctx: &Ctx, job: impl Future<Output = Result<T>> + Send + 'static, then: impl FnOnce(Result<T>) + Send + 'static) {
+pub fn spawn<T: Send + 'static>(
+    ctx: &Ctx,
+    job: impl Future<Output = Result<T>> + Send + 'static,
+    then: impl FnOnce(Result<T>) + Send + 'static,
+) {
     let runtime = match runtime(ctx) {
         Ok(runtime) => runtime,
         Err(error) => return then(Err(error)),
@@ -87,7 +93,10 @@ pub fn spawn<T: Send + 'static>(ctx: &Ctx, job: impl Future<Output = Result<T>> 
             stats::PANICS.add();
             Err(Error::Unknown("a bug in hotsplit ended the call".into()))
         });
-        if matches!(outcome, Err(Error::TryAgain(_) | Error::Unknown(_) | Error::NoPerm(_) | Error::ModuleMissing(_))) {
+        if matches!(
+            outcome,
+            Err(Error::TryAgain(_) | Error::Unknown(_) | Error::NoPerm(_) | Error::ModuleMissing(_))
+        ) {
             stats::RELAY_ERRORS.add();
         }
         then(outcome);
@@ -111,7 +120,10 @@ pub fn admit(ctx: &Ctx) -> Result<Blocked> {
 }
 
 /// Blocks the caller, and replies with what `job` makes of the network.
-pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(ctx: &Ctx, job: impl FnOnce(Remote) -> F) -> Result<()> {
+pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(
+    ctx: &Ctx,
+    job: impl FnOnce(Remote) -> F,
+) -> Result<()> {
     let net = link(ctx, ctx.db())?.net();
     let caller = admit(ctx)?;
     stats::RELAYED_CALLS.add();
@@ -148,7 +160,10 @@ impl Link {
             }
         };
         // A node without the module holds no copy.
-        while !matches!(self.revokes.submit(holder.as_bytes(), key.clone(), Instant::now(), make_run).await, Ok(()) | Err(Error::ModuleMissing(_))) {
+        while !matches!(
+            self.revokes.submit(holder.as_bytes(), key.clone(), Instant::now(), make_run).await,
+            Ok(()) | Err(Error::ModuleMissing(_))
+        ) {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
@@ -161,11 +176,19 @@ impl Link {
                 let (node, deadline) = (node.clone(), started + settings::timeout() * 3 / 4);
                 async move {
                     let mut wait = redis::cmd("WAIT");
-                    wait.arg(replicas).arg(deadline.saturating_duration_since(Instant::now()).as_millis().max(1) as u64);
-                    let outcome = match node.send(Lane::Wait, Some(&peer("MARK")), &wait, deadline + settings::timeout() / 8).await {
+                    wait.arg(replicas)
+                        .arg(deadline.saturating_duration_since(Instant::now()).as_millis().max(1) as u64);
+                    let outcome = match node
+                        .send(Lane::Wait, Some(&peer("MARK")), &wait, deadline + settings::timeout() / 8)
+                        .await
+                    {
                         Ok(Value::Int(count)) if count >= replicas.into() => Ok(()),
-                        Ok(Value::Int(count)) => Err(Error::Unknown(format!("only {count} of {replicas} replicas confirmed the write in time"))),
-                        Ok(Value::ServerError(error)) => Err(Error::from_reply(error.code(), error.details().unwrap_or_default())),
+                        Ok(Value::Int(count)) => Err(Error::Unknown(format!(
+                            "only {count} of {replicas} replicas confirmed the write in time"
+                        ))),
+                        Ok(Value::ServerError(error)) => {
+                            Err(Error::from_reply(error.code(), error.details().unwrap_or_default()))
+                        }
                         Err(hotsplit::net::Failure::Fatal(error)) => Err(error),
                         _ => Err(Error::Unknown("the replicas did not confirm the write".into())),
                     };

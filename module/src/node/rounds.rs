@@ -24,7 +24,10 @@ static HOME: Locked<Home<Held>> = Locked::new();
 /// Tries to record a lease for the node with this id. Returns its length, or 0.
 pub fn grant(ctx: &Ctx, key: &[u8], holder: &str, life: Option<Micros>) -> Micros {
     // A node whose writes are paused is about to hand over, and would not hear of the next write.
-    if cluster::view(ctx).topology.node(holder).is_none() || ctx.is_paused() || cluster::strangers(ctx, key).is_some() {
+    if cluster::view(ctx).topology.node(holder).is_none()
+        || ctx.is_paused()
+        || cluster::strangers(ctx, key).is_some()
+    {
         return 0;
     }
     let lease = settings::lease().min(life.unwrap_or(Micros::MAX));
@@ -52,7 +55,9 @@ pub fn changed(ctx: &Ctx, key: &[u8]) {
 /// Whether a reader may see the key now. If not, a round is open.
 #[inline]
 pub fn may_show(ctx: &Ctx, key: &[u8]) -> Result<bool> {
-    if let Some(strangers) = cluster::strangers(ctx, key).filter(|_| HOME.borrow(ctx).needs_clearing(key, now())) {
+    if let Some(strangers) =
+        cluster::strangers(ctx, key).filter(|_| HOME.borrow(ctx).needs_clearing(key, now()))
+    {
         if HOME.borrow(ctx).is_overfull() {
             stats::LIMIT_LEASES.add();
             return Err(Error::TryAgain("this node is taking over too many keys at once".into()));
@@ -120,14 +125,20 @@ fn release(ctx: &Ctx, Held { caller, db, reply, replicas }: Held) {
     }
     let (link, view) = (relay::link(ctx, db), cluster::view(ctx));
     let job = async move {
-        let me = view.topology.node(&view.me).ok_or_else(|| Error::invalid("this node does not know its own address"))?;
+        let me = view
+            .topology
+            .node(&view.me)
+            .ok_or_else(|| Error::invalid("this node does not know its own address"))?;
         link?.await_replicas(&me.address, replicas).await
     };
-    relay::spawn(ctx, job, |outcome| caller.reply(outcome.map_or_else(|error| error.after_write().into(), |()| reply)));
+    relay::spawn(ctx, job, |outcome| {
+        caller.reply(outcome.map_or_else(|error| error.after_write().into(), |()| reply))
+    });
 }
 
 pub fn revoke_where(ctx: &Ctx, is_affected: impl Fn(&[u8]) -> bool) {
-    let keys: Vec<Vec<u8>> = HOME.borrow(ctx).keys().filter(|key| is_affected(key)).map(<[u8]>::to_vec).collect();
+    let keys: Vec<Vec<u8>> =
+        HOME.borrow(ctx).keys().filter(|key| is_affected(key)).map(<[u8]>::to_vec).collect();
     keys.iter().for_each(|key| changed(ctx, key));
 }
 

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hotsplit::manifest::{Manifest, Part};
 use hotsplit::placement::{self, parse_sub_key, sub_key};
-use hotsplit::wire::{self, Class, Content, Found, Grant, Holding, PartOp, Query, Reply, Request, Response, Token, View, Write};
+use hotsplit::wire::{
+    self, Class, Content, Found, Grant, Holding, PartOp, Query, Reply, Request, Response, Token, View, Write,
+};
 use hotsplit::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -40,13 +42,20 @@ fn non_string(store: &mut Key) -> Reply {
         Ok(None) if store.shape() == Shape::Missing => Reply::Null,
         Ok(Some(manifest)) if manifest.deleting => Reply::Null,
         Ok(Some(manifest)) => manifest.kind.wrong_type().into(),
-        Ok(None) => Error::WrongType(format!("the key is a {}: HOTSPLIT.READ reads any type", store.shape().name())).into(),
+        Ok(None) => {
+            Error::WrongType(format!("the key is a {}: HOTSPLIT.READ reads any type", store.shape().name()))
+                .into()
+        }
         Err(error) => error.into(),
     }
 }
 
 pub fn value(store: &mut Key) -> Reply {
-    if store.shape() == Shape::String { Reply::Bulk(Bytes::copy_from_slice(store.text())) } else { non_string(store) }
+    if store.shape() == Shape::String {
+        Reply::Bulk(Bytes::copy_from_slice(store.text()))
+    } else {
+        non_string(store)
+    }
 }
 
 /// Runs a checked inner read.
@@ -66,18 +75,32 @@ pub fn serve(ctx: &Ctx, name: &[u8], request: &Request) -> Result<Served> {
     let response = match (request, &sub_key) {
         (Request::Part(view, op), Some((key, slot))) => {
             return match manifest_for(ctx, key, view, op)? {
-                Ok(manifest) => parts::serve(ctx, &mut open(), parts::Place { sub_key: name, key, slot: *slot }, &manifest, op),
+                Ok(manifest) => parts::serve(
+                    ctx,
+                    &mut open(),
+                    parts::Place { sub_key: name, key, slot: *slot },
+                    &manifest,
+                    op,
+                ),
                 Err(refusal) => Ok(refusal.into()),
             };
         }
-        (Request::Lease { query, holder, token, max_bytes }, _) => lease(ctx, name, query, holder.as_deref(), *token, *max_bytes),
+        (Request::Lease { query, holder, token, max_bytes }, _) => {
+            lease(ctx, name, query, holder.as_deref(), *token, *max_bytes)
+        }
         (Request::Find, _) => shown(Response::Found(find(ctx, name, &mut open())?)),
         (Request::Describe, _) => {
             let mut store = open();
-            Ok(Response::Described { found: find(ctx, name, &mut store)?, size: store.size(), holders: rounds::holders(ctx, name) })
+            Ok(Response::Described {
+                found: find(ctx, name, &mut store)?,
+                size: store.size(),
+                holders: rounds::holders(ctx, name),
+            })
         }
         (Request::Turn { load_ms }, _) => match shown(Response::Reply(value(&mut open())))? {
-            Response::Reply(Reply::Null) => Ok(loads::take_turn(ctx, name, *load_ms)?.map_or(Response::NotYet, Response::Ticket)),
+            Response::Reply(Reply::Null) => {
+                Ok(loads::take_turn(ctx, name, *load_ms)?.map_or(Response::NotYet, Response::Ticket))
+            }
             response => Ok(response),
         },
         (Request::Pass { ticket }, _) => {
@@ -94,12 +117,20 @@ pub fn serve(ctx: &Ctx, name: &[u8], request: &Request) -> Result<Served> {
 fn manifest_for(ctx: &Ctx, key: &[u8], view: &View, op: &PartOp) -> Result<Result<Arc<Manifest>, Response>> {
     let holding = match view {
         View::Given(manifest) if manifest.is_sound() => return Ok(Ok(manifest.clone())),
-        View::Leased(_) if !matches!(op, PartOp::Step(_)) && ctx.flags().is_cluster() => holder::holding(ctx, key),
-        View::Leased(_) if !matches!(op, PartOp::Step(_)) => Some(find(ctx, key, &mut Key::new(ctx, key, false))?.holding),
+        View::Leased(_) if !matches!(op, PartOp::Step(_)) && ctx.flags().is_cluster() => {
+            holder::holding(ctx, key)
+        }
+        View::Leased(_) if !matches!(op, PartOp::Step(_)) => {
+            Some(find(ctx, key, &mut Key::new(ctx, key, false))?.holding)
+        }
         _ => return Err(Error::invalid("malformed peer message")),
     };
     Ok(match holding {
-        Some(Holding::Split(manifest)) if *view == View::Leased(manifest.version()) && manifest.is_usable() => Ok(manifest),
+        Some(Holding::Split(manifest))
+            if *view == View::Leased(manifest.version()) && manifest.is_usable() =>
+        {
+            Ok(manifest)
+        }
         Some(_) => Err(Response::Stale),
         None => Err(Response::NotYet),
     })
@@ -108,7 +139,14 @@ fn manifest_for(ctx: &Ctx, key: &[u8], view: &View, op: &PartOp) -> Result<Resul
 /// If it is lost, the holder asks again. If it is repeated or late, home waits at worst for a lease
 /// that nobody uses. If it reaches a former primary, Redis redirects it, or writes are paused there
 /// and it gets no lease.
-fn lease(ctx: &Ctx, name: &[u8], query: &Query, holder: Option<&str>, token: Option<Token>, max_bytes: u64) -> Result<Response> {
+fn lease(
+    ctx: &Ctx,
+    name: &[u8],
+    query: &Query,
+    holder: Option<&str>,
+    token: Option<Token>,
+    max_bytes: u64,
+) -> Result<Response> {
     let mut store = Key::new(ctx, name, false);
     // Opening the key comes first, since it may expire the key and so open a round.
     let mut expires_at = store.expires_at();
@@ -120,7 +158,8 @@ fn lease(ctx: &Ctx, name: &[u8], query: &Query, holder: Option<&str>, token: Opt
         Query::Manifest => Content::Found(find(ctx, name, &mut store)?),
         Query::Net(manifest) => {
             let slot = placement::slot(name);
-            let (net, next_deadline) = stored::leased_net(&mut store, manifest, slot, ctx.unix_ms())?.unwrap_or((i64::MAX, Some(0)));
+            let (net, next_deadline) =
+                stored::leased_net(&mut store, manifest, slot, ctx.unix_ms())?.unwrap_or((i64::MAX, Some(0)));
             expires_at = expires_at.into_iter().chain(next_deadline).min();
             Content::Net(net)
         }
@@ -131,7 +170,9 @@ fn lease(ctx: &Ctx, name: &[u8], query: &Query, holder: Option<&str>, token: Opt
             Content::Reply(read(ctx, &words, *resp3)?)
         }
     };
-    let life_us = expires_at.map(|at| u64::try_from(at.saturating_sub(ctx.unix_ms()).saturating_sub(1)).unwrap_or(0).saturating_mul(1000));
+    let life_us = expires_at.map(|at| {
+        u64::try_from(at.saturating_sub(ctx.unix_ms()).saturating_sub(1)).unwrap_or(0).saturating_mul(1000)
+    });
     let is_small = !matches!(&content, Content::Reply(reply) if reply.bytes() as u64 > max_bytes);
     let seed = token.map_or_else(rand::random, |token| token.seed);
     let hash = match &content {
@@ -143,16 +184,27 @@ fn lease(ctx: &Ctx, name: &[u8], query: &Query, holder: Option<&str>, token: Opt
     if rounds::is_open(ctx, name) {
         return Ok(Response::NotYet);
     }
-    let lease_us = holder.filter(|_| is_small && life_us != Some(0)).map_or(0, |holder| rounds::grant(ctx, name, holder, life_us));
-    Ok(Response::Grant(Grant { content: (!is_unchanged).then_some(content), token: Token { seed, hash }, lease_us, life_us }))
+    let lease_us = holder
+        .filter(|_| is_small && life_us != Some(0))
+        .map_or(0, |holder| rounds::grant(ctx, name, holder, life_us));
+    Ok(Response::Grant(Grant {
+        content: (!is_unchanged).then_some(content),
+        token: Token { seed, hash },
+        lease_us,
+        life_us,
+    }))
 }
 
 /// A write to the key itself. A delete or an expiry of a split key is answered with its manifest.
 pub fn write(ctx: &Ctx, key: &[u8], write: &Write, resp3: bool) -> Result<Response> {
     let seconds;
     let words = match write {
-        Write::Set { ticket: Some(ticket), .. } if !loads::is_good(ctx, key, *ticket) => return Ok(Response::Reply(Reply::Null)),
-        Write::Set { words, .. } => [b"SET", key].into_iter().chain(words.iter().map(|word| &**word)).collect(),
+        Write::Set { ticket: Some(ticket), .. } if !loads::is_good(ctx, key, *ticket) => {
+            return Ok(Response::Reply(Reply::Null));
+        }
+        Write::Set { words, .. } => {
+            [b"SET", key].into_iter().chain(words.iter().map(|word| &**word)).collect()
+        }
         Write::Command { words } => {
             let words = inner::with_key(key, words.iter().map(|word| &**word));
             inner::check(ctx, &words, true).map(|_| words)?
@@ -168,7 +220,9 @@ pub fn write(ctx: &Ctx, key: &[u8], write: &Write, resp3: bool) -> Result<Respon
     if let Some(manifest) = manifest {
         watch::saw(ctx, key, Some(&manifest));
         match write {
-            Write::Del | Write::Expire(_) => return Ok(Response::Found(Found { holding: Holding::Split(manifest), expires_at: None })),
+            Write::Del | Write::Expire(_) => {
+                return Ok(Response::Found(Found { holding: Holding::Split(manifest), expires_at: None }));
+            }
             _ if !manifest.deleting => return Err(manifest.kind.wrong_type()),
             // It is gone already. The event for this leads to its parts.
             _ => drop(ctx.write(&[b"DEL", key], false)),
@@ -192,7 +246,12 @@ fn change_manifest(ctx: &Ctx, key: &[u8], request: &Request) -> Result<Served> {
     let response = match request {
         Request::Swap { from, to, ttl_s } => manifest::swap(&mut store, *from, to.as_deref(), expiry(ttl_s)?),
         Request::Expire { generation, ttl_s } => manifest::expire(&mut store, *generation, expiry(ttl_s)?),
-        Request::Adopt => manifest::adopt(&mut store, &mut home_part(), Part { slot: home_slot, id: rand::random_range(1..=u64::MAX) }, rand::random()),
+        Request::Adopt => manifest::adopt(
+            &mut store,
+            &mut home_part(),
+            Part { slot: home_slot, id: rand::random_range(1..=u64::MAX) },
+            rand::random(),
+        ),
         Request::Dissolve(version) => manifest::dissolve(&mut store, &mut home_part(), *version, home_slot),
         _ => Err(Error::invalid("malformed peer message")),
     }?;
@@ -202,6 +261,10 @@ fn change_manifest(ctx: &Ctx, key: &[u8], request: &Request) -> Result<Served> {
         rounds::written(ctx, key);
     }
     let after = find(ctx, key, &mut store)?;
-    let replicas = parts::replicas_for_step(ctx, split(&after).or(before.as_ref()).map(|manifest| &**manifest));
-    Ok(Served { replicas: if matches!(response, Response::Stale | Response::Lost) { 0 } else { replicas }, response })
+    let replicas =
+        parts::replicas_for_step(ctx, split(&after).or(before.as_ref()).map(|manifest| &**manifest));
+    Ok(Served {
+        replicas: if matches!(response, Response::Stale | Response::Lost) { 0 } else { replicas },
+        response,
+    })
 }

@@ -23,8 +23,14 @@ static OWN: Locked<Option<Arc<Own>>> = Locked::new();
 
 /// Empty if the setting does not exist, or if `CONFIG` has been renamed.
 fn config(ctx: &Ctx, name: &str) -> String {
-    let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", name.as_bytes()], false) else { return String::new() };
-    if let [_, Reply::Bulk(value)] = &pair[..] { String::from_utf8_lossy(value).into() } else { String::new() }
+    let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", name.as_bytes()], false) else {
+        return String::new();
+    };
+    if let [_, Reply::Bulk(value)] = &pair[..] {
+        String::from_utf8_lossy(value).into()
+    } else {
+        String::new()
+    }
 }
 
 pub fn forget(ctx: &Ctx) {
@@ -52,7 +58,11 @@ pub fn own(ctx: &Ctx) -> Arc<Own> {
         None if !flags.is_cluster() => Address { host: config(ctx, "unixsocket"), port: 0 },
         port => Address { host: host.into(), port: port.unwrap_or(0) },
     };
-    let own = Own { address, prefers_hostnames: config(ctx, "cluster-preferred-endpoint-type") == "hostname", uses_tls };
+    let own = Own {
+        address,
+        prefers_hostnames: config(ctx, "cluster-preferred-endpoint-type") == "hostname",
+        uses_tls,
+    };
     OWN.borrow(ctx).insert(Arc::new(own)).clone()
 }
 
@@ -79,7 +89,8 @@ pub fn dialer(ctx: &Ctx, db: usize) -> Result<Dialer> {
 }
 
 fn certificates(ctx: &Ctx) -> Result<TlsCertificates> {
-    let unreadable = |name: &str, error| Error::invalid(format_args!("the hotsplit relay cannot read {name}: {error}"));
+    let unreadable =
+        |name: &str, error| Error::invalid(format_args!("the hotsplit relay cannot read {name}: {error}"));
     let file = |name: &str| {
         let path = config(ctx, name);
         (!path.is_empty()).then(|| std::fs::read(path).map_err(|error| unreadable(name, error))).transpose()

@@ -28,7 +28,9 @@ static WATCH: Locked<Watch> = Locked::new();
 pub fn saw(ctx: &Ctx, key: &[u8], manifest: Option<&Arc<Manifest>>) {
     let (mut watch, db) = (WATCH.borrow(ctx), ctx.db());
     match manifest {
-        Some(manifest) if watch.manifests.db(db).get(key) != Some(manifest) => _ = watch.manifests.db(db).insert(key.to_vec(), manifest.clone()),
+        Some(manifest) if watch.manifests.db(db).get(key) != Some(manifest) => {
+            _ = watch.manifests.db(db).insert(key.to_vec(), manifest.clone())
+        }
         _ => {}
     }
     if manifest.is_some_and(|manifest| manifest.has_work()) {

@@ -41,12 +41,16 @@ impl User {
     pub fn may_run(&self, words: &[&[u8]]) -> bool {
         let words: Vec<_> = words.iter().map(|word| OwnedWord::new(word)).collect();
         // SAFETY: the user and the words are live for the call.
-        self.check(|user| unsafe { api!(RedisModule_ACLCheckCommandPermissions(user, OwnedWord::array(&words), words.len() as _)) })
+        self.check(|user| unsafe {
+            api!(RedisModule_ACLCheckCommandPermissions(user, OwnedWord::array(&words), words.len() as _))
+        })
     }
 
     pub fn may_read(&self, key: &[u8]) -> bool {
         let key = OwnedWord::new(key);
         // SAFETY: the user and the key are live for the call.
-        self.check(|user| unsafe { api!(RedisModule_ACLCheckKeyPermissions(user, key.as_ptr(), raw::REDISMODULE_CMD_KEY_ACCESS as _)) })
+        self.check(|user| unsafe {
+            api!(RedisModule_ACLCheckKeyPermissions(user, key.as_ptr(), raw::REDISMODULE_CMD_KEY_ACCESS as _))
+        })
     }
 }

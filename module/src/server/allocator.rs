@@ -30,7 +30,11 @@ unsafe impl GlobalAlloc for ServerAllocator {
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: `alloc` made this pointer with the same layout.
         unsafe {
-            let block = if layout.align() <= SERVER_ALIGN { pointer } else { pointer.cast::<*mut u8>().sub(1).read() };
+            let block = if layout.align() <= SERVER_ALIGN {
+                pointer
+            } else {
+                pointer.cast::<*mut u8>().sub(1).read()
+            };
             api!(RedisModule_Free(block.cast()));
         }
     }

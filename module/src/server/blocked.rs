@@ -27,7 +27,8 @@ impl Ctx {
     pub fn block(&self) -> Blocked {
         BLOCKED.fetch_add(1, Relaxed);
         // SAFETY: this is a command's context, and the callbacks take what `Drop` passes.
-        let handle = unsafe { api!(RedisModule_BlockClient(self.0, Some(send_reply), None, Some(free_reply), 0)) };
+        let handle =
+            unsafe { api!(RedisModule_BlockClient(self.0, Some(send_reply), None, Some(free_reply), 0)) };
         Blocked { handle, reply: None }
     }
 }
@@ -44,16 +45,25 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let reply = self.reply.take().unwrap_or_else(|| Error::Unknown("a bug in hotsplit ended the call".into()).into());
+        let reply = self
+            .reply
+            .take()
+            .unwrap_or_else(|| Error::Unknown("a bug in hotsplit ended the call".into()).into());
         BLOCKED.fetch_sub(1, Relaxed);
         // SAFETY: each handle is unblocked once, and `free_reply` takes the box back.
         unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(reply)).cast())) };
     }
 }
 
-extern "C" fn send_reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
+extern "C" fn send_reply(
+    ctx: *mut raw::RedisModuleCtx,
+    _: *mut *mut raw::RedisModuleString,
+    _: c_int,
+) -> c_int {
     // SAFETY: the private data is the box from `Drop`, which is freed only after this returns.
-    guarded(ctx, |ctx| ctx.reply(unsafe { &*api!(RedisModule_GetBlockedClientPrivateData(ctx.0)).cast::<Reply>() }));
+    guarded(ctx, |ctx| {
+        ctx.reply(unsafe { &*api!(RedisModule_GetBlockedClientPrivateData(ctx.0)).cast::<Reply>() })
+    });
     OK
 }
 

@@ -26,9 +26,18 @@ static TO_RENDER: Locked<Option<Reply>> = Locked::new();
 impl Ctx {
     fn call_raw(&self, words: &[&[u8]], format: &CStr) -> Option<Rendered> {
         let (name, arguments) = words.split_first()?;
-        let (name, arguments): (_, Vec<_>) = (c_string(name), arguments.iter().map(|word| OwnedWord::new(word)).collect());
+        let (name, arguments): (_, Vec<_>) =
+            (c_string(name), arguments.iter().map(|word| OwnedWord::new(word)).collect());
         // SAFETY: every format takes one vector and its length, and the server adds its own references.
-        let reply = unsafe { api!(RedisModule_Call(self.0, name.as_ptr(), format.as_ptr(), OwnedWord::array(&arguments), arguments.len())) };
+        let reply = unsafe {
+            api!(RedisModule_Call(
+                self.0,
+                name.as_ptr(),
+                format.as_ptr(),
+                OwnedWord::array(&arguments),
+                arguments.len()
+            ))
+        };
         (!reply.is_null()).then(|| Rendered(reply))
     }
 
@@ -54,11 +63,19 @@ impl Ctx {
         let mut count = 0;
         // SAFETY: the result is null, or `count` integers that the caller frees.
         unsafe {
-            let positions = api!(RedisModule_GetCommandKeys(self.0, OwnedWord::array(&words), words.len() as _, &mut count));
+            let positions = api!(RedisModule_GetCommandKeys(
+                self.0,
+                OwnedWord::array(&words),
+                words.len() as _,
+                &mut count
+            ));
             if positions.is_null() {
                 return (std::io::Error::last_os_error().raw_os_error() != Some(libc::ENOENT)).then(Vec::new);
             }
-            let found = std::slice::from_raw_parts(positions, count as usize).iter().map(|&position| position as usize).collect();
+            let found = std::slice::from_raw_parts(positions, count as usize)
+                .iter()
+                .map(|&position| position as usize)
+                .collect();
             api!(RedisModule_Free(positions.cast()));
             Some(found)
         }
@@ -67,7 +84,8 @@ impl Ctx {
     /// The API takes no encoded reply but the server's own, so the server is made to encode this one.
     pub fn render(&self, reply: &Reply, resp3: bool) -> Option<Rendered> {
         *TO_RENDER.borrow(self) = Some(reply.clone());
-        let rendered = super::load::lasting_context(self).call_raw(&[b"HOTSPLIT.PEER", b"RENDER"], if resp3 { c"3v" } else { c"v" });
+        let rendered = super::load::lasting_context(self)
+            .call_raw(&[b"HOTSPLIT.PEER", b"RENDER"], if resp3 { c"3v" } else { c"v" });
         rendered.filter(|_| self.take_reply_to_render().is_none())
     }
 
@@ -88,7 +106,9 @@ unsafe fn convert(reply: *mut RedisModuleCallReply) -> Reply {
     // all bytes are copied while the reply lives.
     unsafe {
         let mut length = 0;
-        let copy = |bytes: *const std::ffi::c_char, length| Bytes::copy_from_slice(std::slice::from_raw_parts(bytes.cast(), length));
+        let copy = |bytes: *const std::ffi::c_char, length| {
+            Bytes::copy_from_slice(std::slice::from_raw_parts(bytes.cast(), length))
+        };
         let marker = || *api!(RedisModule_CallReplyProto(reply, &mut 0)) as u8;
         let indexes = || 0..api!(RedisModule_CallReplyLength(reply));
         match api!(RedisModule_CallReplyType(reply)) as isize {
@@ -103,18 +123,22 @@ unsafe fn convert(reply: *mut RedisModuleCallReply) -> Reply {
             raw::REDISMODULE_REPLY_INTEGER => Reply::Integer(api!(RedisModule_CallReplyInteger(reply))),
             raw::REDISMODULE_REPLY_DOUBLE => Reply::Double(api!(RedisModule_CallReplyDouble(reply))),
             raw::REDISMODULE_REPLY_BOOL => Reply::Bool(api!(RedisModule_CallReplyBool(reply)) != 0),
-            raw::REDISMODULE_REPLY_BIG_NUMBER => Reply::BigNumber(copy(api!(RedisModule_CallReplyBigNumber(reply, &mut length)), length)),
+            raw::REDISMODULE_REPLY_BIG_NUMBER => {
+                Reply::BigNumber(copy(api!(RedisModule_CallReplyBigNumber(reply, &mut length)), length))
+            }
             raw::REDISMODULE_REPLY_VERBATIM_STRING => {
                 let mut format = std::ptr::null();
                 let text = copy(api!(RedisModule_CallReplyVerbatim(reply, &mut length, &mut format)), length);
                 Reply::Verbatim(format.cast::<[u8; 3]>().read(), text)
             }
-            raw::REDISMODULE_REPLY_ARRAY => {
-                Reply::Array(indexes().map(|index| convert(api!(RedisModule_CallReplyArrayElement(reply, index)))).collect())
-            }
-            raw::REDISMODULE_REPLY_SET => {
-                Reply::Set(indexes().map(|index| convert(api!(RedisModule_CallReplySetElement(reply, index)))).collect())
-            }
+            raw::REDISMODULE_REPLY_ARRAY => Reply::Array(
+                indexes()
+                    .map(|index| convert(api!(RedisModule_CallReplyArrayElement(reply, index))))
+                    .collect(),
+            ),
+            raw::REDISMODULE_REPLY_SET => Reply::Set(
+                indexes().map(|index| convert(api!(RedisModule_CallReplySetElement(reply, index)))).collect(),
+            ),
             raw::REDISMODULE_REPLY_MAP => {
                 let pairs = indexes().flat_map(|index| {
                     let (mut key, mut value) = (null_mut(), null_mut());

@@ -41,15 +41,34 @@ impl Number {
             // SAFETY: the private data is the static that was registered.
             unsafe { &*setting.cast::<Number>() }.value.load(Relaxed)
         }
-        extern "C" fn set(_: *const c_char, value: i64, setting: *mut c_void, _: *mut *mut raw::RedisModuleString) -> c_int {
+        extern "C" fn set(
+            _: *const c_char,
+            value: i64,
+            setting: *mut c_void,
+            _: *mut *mut raw::RedisModuleString,
+        ) -> c_int {
             // SAFETY: the private data is the static that was registered.
             unsafe { &*setting.cast::<Number>() }.value.store(value, Relaxed);
             OK
         }
-        let (name, default, setting) = (self.name.as_ptr(), self.value.load(Relaxed), std::ptr::from_ref(self).cast_mut().cast());
+        let (name, default, setting) =
+            (self.name.as_ptr(), self.value.load(Relaxed), std::ptr::from_ref(self).cast_mut().cast());
         let (min, max) = (*self.range.start(), *self.range.end());
         // SAFETY: the name and the setting are static.
-        unsafe { api!(RedisModule_RegisterNumericConfig(ctx.0, name, default, self.flags, min, max, Some(get), Some(set), None, setting)) == OK }
+        unsafe {
+            api!(RedisModule_RegisterNumericConfig(
+                ctx.0,
+                name,
+                default,
+                self.flags,
+                min,
+                max,
+                Some(get),
+                Some(set),
+                None,
+                setting
+            )) == OK
+        }
     }
 }
 
@@ -76,15 +95,34 @@ impl Text {
             let mut value = unsafe { &*setting.cast::<Text>() }.value.borrow(&ctx);
             value.get_or_insert_with(|| OwnedWord::new(b"")).as_ptr()
         }
-        extern "C" fn set(_: *const c_char, value: *mut raw::RedisModuleString, setting: *mut c_void, _: *mut *mut raw::RedisModuleString) -> c_int {
+        extern "C" fn set(
+            _: *const c_char,
+            value: *mut raw::RedisModuleString,
+            setting: *mut c_void,
+            _: *mut *mut raw::RedisModuleString,
+        ) -> c_int {
             let ctx = Ctx(load::lasting_pointer());
             // SAFETY: the private data is the static that was registered, and the value is live for this call.
-            unsafe { *(*setting.cast::<Text>()).value.borrow(&ctx) = Some(OwnedWord::new(&Word::slice(&value, 1)[0])) };
+            unsafe {
+                *(*setting.cast::<Text>()).value.borrow(&ctx) =
+                    Some(OwnedWord::new(&Word::slice(&value, 1)[0]))
+            };
             OK
         }
         let flags = if self.is_secret { raw::REDISMODULE_CONFIG_SENSITIVE } else { 0 };
         let setting = std::ptr::from_ref(self).cast_mut().cast();
         // SAFETY: the name, the default and the setting are static.
-        unsafe { api!(RedisModule_RegisterStringConfig(ctx.0, self.name.as_ptr(), c"".as_ptr(), flags, Some(get), Some(set), None, setting)) == OK }
+        unsafe {
+            api!(RedisModule_RegisterStringConfig(
+                ctx.0,
+                self.name.as_ptr(),
+                c"".as_ptr(),
+                flags,
+                Some(get),
+                Some(set),
+                None,
+                setting
+            )) == OK
+        }
     }
 }

@@ -30,13 +30,25 @@ pub(super) fn subscribe(ctx: &Ctx) -> bool {
     ];
     // Every class that reports a change, also those of types that later servers add. Left out are
     // the two channel kinds, misses, and the classes that only repeat another event.
-    let repeats = raw::REDISMODULE_NOTIFY_NEW | raw::REDISMODULE_NOTIFY_OVERWRITTEN | raw::REDISMODULE_NOTIFY_TYPE_CHANGED;
-    let classes = !(raw::REDISMODULE_NOTIFY_KEYSPACE | raw::REDISMODULE_NOTIFY_KEYEVENT | raw::REDISMODULE_NOTIFY_KEY_MISS | repeats);
+    let repeats = raw::REDISMODULE_NOTIFY_NEW
+        | raw::REDISMODULE_NOTIFY_OVERWRITTEN
+        | raw::REDISMODULE_NOTIFY_TYPE_CHANGED;
+    let classes = !(raw::REDISMODULE_NOTIFY_KEYSPACE
+        | raw::REDISMODULE_NOTIFY_KEYEVENT
+        | raw::REDISMODULE_NOTIFY_KEY_MISS
+        | repeats);
     // SAFETY: the context is live, and each callback has the signature that its event calls for.
     unsafe {
-        let subscribe = |id| api!(RedisModule_SubscribeToServerEvent(ctx.0, raw::RedisModuleEvent { id, dataver: 1 }, Some(on_server_event))) == OK;
+        let subscribe = |id| {
+            api!(RedisModule_SubscribeToServerEvent(
+                ctx.0,
+                raw::RedisModuleEvent { id, dataver: 1 },
+                Some(on_server_event)
+            )) == OK
+        };
         server_events.into_iter().all(subscribe)
-            && api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, classes & c_int::MAX, Some(on_key_event))) == OK
+            && api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, classes & c_int::MAX, Some(on_key_event)))
+                == OK
             && api!(RedisModule_RegisterInfoFunc(ctx.0, Some(on_info))) == OK
     }
 }
@@ -53,14 +65,24 @@ extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
     });
 }
 
-extern "C" fn on_key_event(ctx: *mut raw::RedisModuleCtx, _: c_int, event: *const c_char, key: *mut raw::RedisModuleString) -> c_int {
+extern "C" fn on_key_event(
+    ctx: *mut raw::RedisModuleCtx,
+    _: c_int,
+    event: *const c_char,
+    key: *mut raw::RedisModuleString,
+) -> c_int {
     // SAFETY: the server passes a C string and a key name that are live for this call.
     let (event, key) = unsafe { (CStr::from_ptr(event), &Word::slice(&key, 1)[0]) };
     guarded(ctx, |ctx| events::key_changed(ctx, event.to_bytes(), key));
     OK
 }
 
-extern "C" fn on_server_event(ctx: *mut raw::RedisModuleCtx, event: raw::RedisModuleEvent, subevent: u64, data: *mut c_void) {
+extern "C" fn on_server_event(
+    ctx: *mut raw::RedisModuleCtx,
+    event: raw::RedisModuleEvent,
+    subevent: u64,
+    data: *mut c_void,
+) {
     let event = match (event.id, subevent) {
         (raw::REDISMODULE_EVENT_EVENTLOOP, _) => Event::LoopTurned,
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChanged,

@@ -56,7 +56,9 @@ impl<'a> Key<'a> {
     #[inline]
     fn handle(&mut self) -> *mut raw::RedisModuleKey {
         // SAFETY: the context and the name are live.
-        *self.handle.get_or_insert_with(|| unsafe { api!(RedisModule_OpenKey(self.ctx.0, self.name.as_ptr(), self.mode as c_int)) })
+        *self.handle.get_or_insert_with(|| unsafe {
+            api!(RedisModule_OpenKey(self.ctx.0, self.name.as_ptr(), self.mode as c_int))
+        })
     }
 
     /// The handle, if the key has this shape. Not every function of the API checks that by itself.
@@ -84,7 +86,16 @@ impl<'a> Key<'a> {
         if let Some(command) = self.pending.take() {
             let (array, count) = (OwnedWord::array(&self.arguments), self.arguments.len());
             // SAFETY: the format takes a string, then a vector and its length. The server adds its own references.
-            unsafe { api!(RedisModule_Replicate(self.ctx.0, command.as_ptr(), c"sv".as_ptr(), self.name.as_ptr(), array, count)) };
+            unsafe {
+                api!(RedisModule_Replicate(
+                    self.ctx.0,
+                    command.as_ptr(),
+                    c"sv".as_ptr(),
+                    self.name.as_ptr(),
+                    array,
+                    count
+                ))
+            };
             self.arguments.clear();
         }
     }
@@ -221,9 +232,11 @@ impl Store for Key<'_> {
     }
 
     fn set_field(&mut self, name: &[u8], value: Option<&[u8]>) {
-        let (handle, name, value) = (self.handle_to_change(Shape::Hash), OwnedWord::new(name), value.map(OwnedWord::new));
+        let (handle, name, value) =
+            (self.handle_to_change(Shape::Hash), OwnedWord::new(name), value.map(OwnedWord::new));
         // The API's `REDISMODULE_HASH_DELETE` is the address 1.
-        let value_or_delete = value.as_ref().map_or(std::ptr::without_provenance_mut(1), |value| value.as_ptr());
+        let value_or_delete =
+            value.as_ref().map_or(std::ptr::without_provenance_mut(1), |value| value.as_ptr());
         // SAFETY: the arguments are a field, its value, and the null that ends the list.
         unsafe { api!(RedisModule_HashSet(handle, 0, name.as_ptr(), value_or_delete, null::<c_void>())) };
         self.replicate(if value.is_some() { c"HSET" } else { c"HDEL" }, std::iter::once(name).chain(value));
@@ -262,12 +275,15 @@ impl Store for Key<'_> {
 
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64> {
         let max = [if or_equal { "" } else { "(" }, &score_text(score)].concat();
-        let Reply::Integer(count) = self.call("ZCOUNT", &[b"-inf", max.as_bytes()], false)? else { return Err(unexpected()) };
+        let Reply::Integer(count) = self.call("ZCOUNT", &[b"-inf", max.as_bytes()], false)? else {
+            return Err(unexpected());
+        };
         Ok(count as u64)
     }
 
     fn rows(&mut self, first: u64, count: u64) -> Result<Vec<Row>> {
-        let reply = self.call("ZRANGE", &[&number(first), &number(first + count - 1), b"WITHSCORES"], false)?;
+        let reply =
+            self.call("ZRANGE", &[&number(first), &number(first + count - 1), b"WITHSCORES"], false)?;
         let Reply::Array(rows) = reply else { return Err(unexpected()) };
         let row = |row| match row {
             Reply::Array(pair) => match <[Reply; 2]>::try_from(pair) {
@@ -285,13 +301,20 @@ impl Store for Key<'_> {
 
     fn scan(&mut self, position: u64, count: u64, pattern: Option<&[u8]>) -> Result<(u64, Scanned)> {
         let command = if self.shape() == Shape::Hash { "HSCAN" } else { "ZSCAN" };
-        let reply = self.call(command, &[&number(position), b"COUNT", &number(count), b"MATCH", pattern.unwrap_or(b"*")], false)?;
+        let reply = self.call(
+            command,
+            &[&number(position), b"COUNT", &number(count), b"MATCH", pattern.unwrap_or(b"*")],
+            false,
+        )?;
         let Reply::Array(reply) = reply else { return Err(unexpected()) };
         let [Reply::Bulk(position), Reply::Array(items)] = &reply[..] else { return Err(unexpected()) };
         let pair = |pair: &[Reply]| match pair {
             [Reply::Bulk(name), Reply::Bulk(value)] => Ok((name.clone(), value.clone())),
             _ => Err(unexpected()),
         };
-        Ok((String::from_utf8_lossy(position).parse().map_err(|_| unexpected())?, items.chunks(2).map(pair).collect::<Result<_>>()?))
+        Ok((
+            String::from_utf8_lossy(position).parse().map_err(|_| unexpected())?,
+            items.chunks(2).map(pair).collect::<Result<_>>()?,
+        ))
     }
 }

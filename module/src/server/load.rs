@@ -31,20 +31,32 @@ pub(super) fn lasting_context(_proof: &Ctx) -> Ctx {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn RedisModule_OnLoad(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, argument_count: c_int) -> c_int {
-    let version = [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
+extern "C" fn RedisModule_OnLoad(
+    ctx: *mut raw::RedisModuleCtx,
+    _: *mut *mut raw::RedisModuleString,
+    argument_count: c_int,
+) -> c_int {
+    let version =
+        [env!("CARGO_PKG_VERSION_MAJOR"), env!("CARGO_PKG_VERSION_MINOR"), env!("CARGO_PKG_VERSION_PATCH")];
     let version = version.iter().fold(0, |number, field| number * 100 + field.parse().unwrap_or(0));
     // SAFETY: the server passes a live context. This binds the API, so nothing may allocate before it.
-    if unsafe { raw::Export_RedisModule_Init(ctx, c"hotsplit".as_ptr(), version, raw::REDISMODULE_APIVER_1 as c_int) } != OK {
+    if unsafe {
+        raw::Export_RedisModule_Init(ctx, c"hotsplit".as_ptr(), version, raw::REDISMODULE_APIVER_1 as c_int)
+    } != OK
+    {
         return ERR;
     }
-    let loaded = guarded(ctx, |ctx| load(ctx, argument_count).map_err(|reason| ctx.warn(&format!("hotsplit cannot load: {reason}"))));
+    let loaded = guarded(ctx, |ctx| {
+        load(ctx, argument_count).map_err(|reason| ctx.warn(&format!("hotsplit cannot load: {reason}")))
+    });
     if loaded == Some(Ok(())) { OK } else { ERR }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn RedisModule_OnUnload(ctx: *mut raw::RedisModuleCtx) -> c_int {
-    guarded(ctx, |ctx| ctx.warn("hotsplit cannot be unloaded, as other nodes may hold its leases: restart without it"));
+    guarded(ctx, |ctx| {
+        ctx.warn("hotsplit cannot be unloaded, as other nodes may hold its leases: restart without it")
+    });
     ERR
 }
 
@@ -65,10 +77,12 @@ fn load(ctx: &Ctx, argument_count: c_int) -> Result<(), String> {
     unsafe {
         LASTING.store(api!(RedisModule_GetDetachedThreadSafeContext(ctx.0)), Relaxed);
         let known = raw::RedisModule_GetModuleOptionsAll.map_or(0, |all| all());
-        let options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+        let options = raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
+            | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
         api!(RedisModule_SetModuleOptions(ctx.0, options as c_int | known & VALKEY_ATOMIC_MIGRATION));
     }
-    let are_registered = settings::NUMBERS.iter().all(|setting| setting.register(ctx)) && settings::TEXTS.iter().all(|setting| setting.register(ctx));
+    let are_registered = settings::NUMBERS.iter().all(|setting| setting.register(ctx))
+        && settings::TEXTS.iter().all(|setting| setting.register(ctx));
     // SAFETY: the context is live, and the settings are registered.
     if !are_registered || unsafe { api!(RedisModule_LoadConfigs(ctx.0)) } != OK {
         return Err("a hotsplit.* setting is out of range".into());

@@ -64,13 +64,16 @@ impl Flags {
     }
 
     pub fn can_block(self) -> bool {
-        let forbidding = raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING | raw::REDISMODULE_CTX_FLAGS_LUA | raw::REDISMODULE_CTX_FLAGS_MULTI;
+        let forbidding = raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+            | raw::REDISMODULE_CTX_FLAGS_LUA
+            | raw::REDISMODULE_CTX_FLAGS_MULTI;
         self.0 & forbidding == 0
     }
 }
 
 fn c_string(text: &[u8]) -> CString {
-    CString::new(text.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect::<Vec<_>>()).unwrap_or_default()
+    CString::new(text.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect::<Vec<_>>())
+        .unwrap_or_default()
 }
 
 impl Ctx {

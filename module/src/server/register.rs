@@ -18,7 +18,9 @@ pub enum KeyUse {
     ReadAndUpdate,
     Delete,
     /// The handler checks the permission, since it depends on the other arguments.
-    Checked { is_write: bool },
+    Checked {
+        is_write: bool,
+    },
 }
 
 pub struct Declaration {
@@ -34,17 +36,27 @@ pub struct Declaration {
     pub summary: &'static str,
 }
 
-const INTEGER_NAMES: [&str; 11] = ["seconds", "milliseconds", "ms", "n", "units", "count", "offset", "cursor", "ticket", "first", "last"];
+const INTEGER_NAMES: [&str; 11] =
+    ["seconds", "milliseconds", "ms", "n", "units", "count", "offset", "cursor", "ticket", "first", "last"];
 
 type Handler = extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 
 /// The server tells a handler nothing of which command it is, so each needs a function of its own.
-extern "C" fn handler<const TENS: usize, const ONES: usize>(ctx: *mut raw::RedisModuleCtx, words: *mut *mut raw::RedisModuleString, count: c_int) -> c_int {
+extern "C" fn handler<const TENS: usize, const ONES: usize>(
+    ctx: *mut raw::RedisModuleCtx,
+    words: *mut *mut raw::RedisModuleString,
+    count: c_int,
+) -> c_int {
     handle(TENS * 10 + ONES, ctx, words, count)
 }
 
 #[inline(never)]
-fn handle(index: usize, ctx: *mut raw::RedisModuleCtx, words: *mut *mut raw::RedisModuleString, count: c_int) -> c_int {
+fn handle(
+    index: usize,
+    ctx: *mut raw::RedisModuleCtx,
+    words: *mut *mut raw::RedisModuleString,
+    count: c_int,
+) -> c_int {
     // SAFETY: the server passes that many arguments, which are live for this call.
     let words = unsafe { Word::slice(words, count as usize) };
     if guarded(ctx, |ctx| commands::run(index, ctx, words)).is_none() {
@@ -81,19 +93,36 @@ fn argument(syntax: &str, has_keys: bool) -> raw::RedisModuleCommandArg {
     let repeated = body.strip_suffix(" ...");
     let body = repeated.unwrap_or(body);
     let is_token = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase());
-    let (token, value) = body.split_once(' ').filter(|(first, _)| is_token(first) && !body.contains('|')).map_or((None, body), |(token, value)| (Some(token), value));
-    let group = |separator| leak_array(value.split(separator).map(|inner| argument(inner, has_keys)), no_argument());
+    let (token, value) = body
+        .split_once(' ')
+        .filter(|(first, _)| is_token(first) && !body.contains('|'))
+        .map_or((None, body), |(token, value)| (Some(token), value));
+    let group =
+        |separator| leak_array(value.split(separator).map(|inner| argument(inner, has_keys)), no_argument());
     let (kind, token, subargs) = match value {
-        _ if value.contains('|') => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF, None, group('|')),
-        _ if value.contains(' ') => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, token, group(' ')),
-        _ if is_token(value) => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, Some(value), null_mut()),
+        _ if value.contains('|') => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_ONEOF, None, group('|'))
+        }
+        _ if value.contains(' ') => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, token, group(' '))
+        }
+        _ if is_token(value) => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, Some(value), null_mut())
+        }
         "key" if has_keys => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY, token, null_mut()),
-        "score" | "increment" => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE, token, null_mut()),
-        _ if value.starts_with("unix-time") => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_UNIX_TIME, token, null_mut()),
-        _ if INTEGER_NAMES.contains(&value) => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER, token, null_mut()),
+        "score" | "increment" => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_DOUBLE, token, null_mut())
+        }
+        _ if value.starts_with("unix-time") => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_UNIX_TIME, token, null_mut())
+        }
+        _ if INTEGER_NAMES.contains(&value) => {
+            (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER, token, null_mut())
+        }
         _ => (raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING, token, null_mut()),
     };
-    let flags = optional.map_or(0, |_| raw::REDISMODULE_CMD_ARG_OPTIONAL) | repeated.map_or(0, |_| raw::REDISMODULE_CMD_ARG_MULTIPLE);
+    let flags = optional.map_or(0, |_| raw::REDISMODULE_CMD_ARG_OPTIONAL)
+        | repeated.map_or(0, |_| raw::REDISMODULE_CMD_ARG_MULTIPLE);
     raw::RedisModuleCommandArg {
         name: leak(&value.to_lowercase().replace([' ', '|'], "-")),
         type_: kind,
@@ -112,8 +141,13 @@ impl Declaration {
 
     fn arity(&self) -> c_int {
         let required = self.syntax.iter().filter(|syntax| !syntax.starts_with('['));
-        let count = self.first_key() + required.flat_map(|syntax| syntax.split(' ')).filter(|word| *word != "...").count() as c_int;
-        if self.syntax.iter().any(|syntax| syntax.starts_with('[') || syntax.ends_with("...")) { -count } else { count }
+        let count = self.first_key()
+            + required.flat_map(|syntax| syntax.split(' ')).filter(|word| *word != "...").count() as c_int;
+        if self.syntax.iter().any(|syntax| syntax.starts_with('[') || syntax.ends_with("...")) {
+            -count
+        } else {
+            count
+        }
     }
 
     fn key_specs(&self) -> *mut raw::RedisModuleCommandKeySpec {
@@ -124,7 +158,11 @@ impl Declaration {
         spec.flags = u64::from(match key_use {
             KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
             KeyUse::Update => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
-            KeyUse::ReadAndUpdate => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE | raw::REDISMODULE_CMD_KEY_ACCESS,
+            KeyUse::ReadAndUpdate => {
+                raw::REDISMODULE_CMD_KEY_RW
+                    | raw::REDISMODULE_CMD_KEY_UPDATE
+                    | raw::REDISMODULE_CMD_KEY_ACCESS
+            }
             KeyUse::Delete => raw::REDISMODULE_CMD_KEY_RM | raw::REDISMODULE_CMD_KEY_DELETE,
             KeyUse::Checked { is_write: true } => raw::REDISMODULE_CMD_KEY_RW,
             KeyUse::Checked { is_write: false } => raw::REDISMODULE_CMD_KEY_RO,
@@ -158,15 +196,25 @@ impl Declaration {
         };
         let handler = index.map(|index| HANDLERS[index / 10][index % 10] as _);
         let (name, flags) = (leak(&self.name), leak(self.flags));
-        let (first, last, step) = self.keys.map_or((0, 0, 0), |(_, count)| (self.first_key(), self.first_key() + count - 1, 1));
-        let full_name = leak(&self.parent.map_or(self.name.clone(), |parent| format!("{parent}|{}", self.name)));
+        let (first, last, step) =
+            self.keys.map_or((0, 0, 0), |(_, count)| (self.first_key(), self.first_key() + count - 1, 1));
+        let full_name =
+            leak(&self.parent.map_or(self.name.clone(), |parent| format!("{parent}|{}", self.name)));
         // SAFETY: all strings and arrays are leaked or live for the call. A parent is registered before its
         // subcommands, and a command is looked up only once it has been created.
         unsafe {
             let created = match self.parent {
                 None => api!(RedisModule_CreateCommand(ctx.0, name, handler, flags, first, last, step)),
                 Some(parent) => {
-                    api!(RedisModule_CreateSubcommand(api!(RedisModule_GetCommand(ctx.0, leak(parent))), name, handler, flags, first, last, step))
+                    api!(RedisModule_CreateSubcommand(
+                        api!(RedisModule_GetCommand(ctx.0, leak(parent))),
+                        name,
+                        handler,
+                        flags,
+                        first,
+                        last,
+                        step
+                    ))
                 }
             };
             if created != OK {
@@ -174,8 +222,10 @@ impl Declaration {
             }
             let command = api!(RedisModule_GetCommand(ctx.0, full_name));
             // Redis 7.0 has no way to set them.
-            let set_categories = raw::RedisModule_SetCommandACLCategories.filter(|_| !self.acl_categories.is_empty());
-            api!(RedisModule_SetCommandInfo(command, &info)) == OK && set_categories.is_none_or(|set| set(command, leak(self.acl_categories)) == OK)
+            let set_categories =
+                raw::RedisModule_SetCommandACLCategories.filter(|_| !self.acl_categories.is_empty());
+            api!(RedisModule_SetCommandInfo(command, &info)) == OK
+                && set_categories.is_none_or(|set| set(command, leak(self.acl_categories)) == OK)
         }
     }
 }

@@ -22,8 +22,12 @@ impl Ctx {
                 Reply::Integer(number) => api!(RedisModule_ReplyWithLongLong(ctx, *number)),
                 Reply::Double(number) => api!(RedisModule_ReplyWithDouble(ctx, *number)),
                 Reply::Bool(truth) => api!(RedisModule_ReplyWithBool(ctx, (*truth).into())),
-                Reply::Error(line) => api!(RedisModule_ReplyWithError(ctx, c_string(line.as_bytes()).as_ptr())),
-                Reply::Simple(line) | Reply::BigNumber(line) if line.iter().any(|byte| b"\r\n\0".contains(byte)) => {
+                Reply::Error(line) => {
+                    api!(RedisModule_ReplyWithError(ctx, c_string(line.as_bytes()).as_ptr()))
+                }
+                Reply::Simple(line) | Reply::BigNumber(line)
+                    if line.iter().any(|byte| b"\r\n\0".contains(byte)) =>
+                {
                     return self.reply_bulk(line);
                 }
                 Reply::Simple(line) => {
@@ -31,9 +35,16 @@ impl Ctx {
                     line.push(0);
                     api!(RedisModule_ReplyWithSimpleString(ctx, line.as_ptr().cast()))
                 }
-                Reply::BigNumber(digits) => api!(RedisModule_ReplyWithBigNumber(ctx, digits.as_ptr().cast(), digits.len())),
+                Reply::BigNumber(digits) => {
+                    api!(RedisModule_ReplyWithBigNumber(ctx, digits.as_ptr().cast(), digits.len()))
+                }
                 Reply::Verbatim(format, text) => {
-                    api!(RedisModule_ReplyWithVerbatimStringType(ctx, text.as_ptr().cast(), text.len(), c_string(format).as_ptr()))
+                    api!(RedisModule_ReplyWithVerbatimStringType(
+                        ctx,
+                        text.as_ptr().cast(),
+                        text.len(),
+                        c_string(format).as_ptr()
+                    ))
                 }
                 Reply::Array(items) => {
                     children = items;

@@ -71,7 +71,13 @@ pub(super) struct OwnedWord(Word);
 impl OwnedWord {
     pub fn new(bytes: &[u8]) -> Self {
         // SAFETY: the bytes are copied. With no context, the string is ours to free. It is never null.
-        unsafe { Self(Word(NonNull::new_unchecked(api!(RedisModule_CreateString(null_mut(), bytes.as_ptr().cast(), bytes.len()))))) }
+        unsafe {
+            Self(Word(NonNull::new_unchecked(api!(RedisModule_CreateString(
+                null_mut(),
+                bytes.as_ptr().cast(),
+                bytes.len()
+            )))))
+        }
     }
 
     pub fn share(word: &Word) -> Self {

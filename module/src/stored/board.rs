@@ -165,7 +165,8 @@ pub fn window(store: &mut impl Store, window: &Window) -> Result<Rows> {
 pub fn locate(store: &mut impl Store, member: &Bytes, reverse: bool) -> Result<Rows> {
     let Some(score) = score(store, member) else { return Ok(Rows::default()) };
     let row = Row { score, member: member.clone() };
-    let place = window(store, &Window { span: Span::all(reverse), pivot: Some(row.clone()), offset: 0, count: 0 })?;
+    let place =
+        window(store, &Window { span: Span::all(reverse), pivot: Some(row.clone()), offset: 0, count: 0 })?;
     Ok(Rows { rows: vec![row], ..place })
 }
 
@@ -179,14 +180,26 @@ pub fn cut(store: &mut impl Store, from: &Row, to: &Row) -> Result<u64> {
 }
 
 /// Members, with their scores as text.
-pub fn scan_entries(store: &mut impl Store, position: u64, count: u64, pattern: Option<&[u8]>) -> Result<(u64, super::Scanned)> {
+pub fn scan_entries(
+    store: &mut impl Store,
+    position: u64,
+    count: u64,
+    pattern: Option<&[u8]>,
+) -> Result<(u64, super::Scanned)> {
     let (position, mut entries) = store.scan(position, count, pattern)?;
     entries.retain(|(member, _)| !is_sentinel(store, member));
     Ok((position, entries))
 }
 
-pub fn scan(store: &mut impl Store, position: u64, count: u64, pattern: Option<&[u8]>) -> Result<(u64, Scanned)> {
+pub fn scan(
+    store: &mut impl Store,
+    position: u64,
+    count: u64,
+    pattern: Option<&[u8]>,
+) -> Result<(u64, Scanned)> {
     let (position, entries) = scan_entries(store, position, count, pattern)?;
-    let rows = entries.into_iter().map(|(member, score)| Ok(Row { score: parse(&score).ok_or_else(damaged)?, member }));
+    let rows = entries
+        .into_iter()
+        .map(|(member, score)| Ok(Row { score: parse(&score).ok_or_else(damaged)?, member }));
     Ok((position, Scanned::Rows(rows.collect::<Result<_>>()?)))
 }

@@ -22,7 +22,11 @@ pub fn header(store: &mut impl Store) -> Option<&[u8]> {
 }
 
 pub fn value(store: &mut impl Store) -> Result<i128> {
-    store.text().get(..WIDTH).and_then(|text| parse(text.split(|&byte| byte == b' ').next()?)).ok_or_else(damaged)
+    store
+        .text()
+        .get(..WIDTH)
+        .and_then(|text| parse(text.split(|&byte| byte == b' ').next()?))
+        .ok_or_else(damaged)
 }
 
 pub fn write(store: &mut impl Store, value: i128, header: &[u8]) {
@@ -39,7 +43,9 @@ pub fn add_within_share(store: &mut impl Store, by: i64, parts: usize) -> Result
     let scaled = new.saturating_mul(parts as i128);
     if (by > 0 && scaled > i64::MAX.into()) || (by < 0 && scaled < i64::MIN.into()) {
         let share = i64::MAX / parts as i64;
-        return Err(Error::invalid(format_args!("increment or decrement would overflow: each part holds at most {share}")));
+        return Err(Error::invalid(format_args!(
+            "increment or decrement would overflow: each part holds at most {share}"
+        )));
     }
     set(store, new);
     Ok(())

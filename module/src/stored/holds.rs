@@ -63,7 +63,9 @@ impl Holds {
 
     /// A buyer who had a hold that is due by now.
     pub fn pop(&mut self, store: &mut impl Store, now_ms: i64) -> Result<Option<Vec<u8>>> {
-        let Some(deadline) = self.next_deadline.filter(|&deadline| deadline <= now_ms) else { return Ok(None) };
+        let Some(deadline) = self.next_deadline.filter(|&deadline| deadline <= now_ms) else {
+            return Ok(None);
+        };
         let height: u64 = number(store, &format!("t{deadline}")).ok_or_else(damaged)?;
         let top = height.checked_sub(1).ok_or_else(damaged)?;
         let field = format!("t{deadline}:{top}");

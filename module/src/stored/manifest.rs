@@ -50,7 +50,12 @@ pub fn expiry(now_ms: i64, ttl_s: i64) -> Result<i64> {
 }
 
 /// Compare and swap. A repeat, or one that is late, finds another version and does nothing.
-pub fn swap(store: &mut impl Store, from: Option<(u64, u64)>, to: Option<&Manifest>, expires_at: Option<i64>) -> Result<Response> {
+pub fn swap(
+    store: &mut impl Store,
+    from: Option<(u64, u64)>,
+    to: Option<&Manifest>,
+    expires_at: Option<i64>,
+) -> Result<Response> {
     let present = match find(store)?.holding {
         Holding::Missing => None,
         Holding::Split(manifest) => Some(manifest),
@@ -86,7 +91,9 @@ pub fn expire(store: &mut impl Store, generation: u64, at: Option<i64>) -> Resul
 /// Makes a plain integer or sorted set the one part of a new split key, in one step, so that no
 /// plain write is lost. `home` is the part in the key's own slot.
 pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64) -> Result<Response> {
-    let Found { holding: Holding::Plain(redis_type), expires_at } = find(key)? else { return Ok(Response::Stale) };
+    let Found { holding: Holding::Plain(redis_type), expires_at } = find(key)? else {
+        return Ok(Response::Stale);
+    };
     let count = match key.shape() {
         Shape::SortedSet => None,
         Shape::String => {
@@ -99,7 +106,11 @@ pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64
             return Err(Error::WrongType(format!("the key is a plain {redis_type}: {hint}")));
         }
     };
-    let manifest = Manifest::new(if count.is_some() { Kind::Counter } else { Kind::Leaderboard }, generation, vec![home]);
+    let manifest = Manifest::new(
+        if count.is_some() { Kind::Counter } else { Kind::Leaderboard },
+        generation,
+        vec![home],
+    );
     sub_key.delete();
     key.move_to(sub_key)?;
     let header = Header::new(&manifest, home.id).to_bytes();
@@ -112,12 +123,23 @@ pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64
 }
 
 /// The reverse of [`adopt`].
-pub fn dissolve<S: Store>(key: &mut S, sub_key: &mut S, version: (u64, u64), home_slot: u16) -> Result<Response> {
-    let Found { holding: Holding::Split(manifest), expires_at } = find(key)? else { return Ok(Response::Stale) };
+pub fn dissolve<S: Store>(
+    key: &mut S,
+    sub_key: &mut S,
+    version: (u64, u64),
+    home_slot: u16,
+) -> Result<Response> {
+    let Found { holding: Holding::Split(manifest), expires_at } = find(key)? else {
+        return Ok(Response::Stale);
+    };
     if manifest.version() != version {
         return Ok(Response::Stale);
     }
-    if manifest.kind == Kind::Stock || !manifest.merging || manifest.all().len() != 1 || manifest.parts[0].slot != home_slot {
+    if manifest.kind == Kind::Stock
+        || !manifest.merging
+        || manifest.all().len() != 1
+        || manifest.parts[0].slot != home_slot
+    {
         return Err(Error::invalid("the key is not down to its one part"));
     }
     if let Err(refusal) = OpenPart::open(sub_key, &manifest, home_slot)? {
@@ -125,7 +147,8 @@ pub fn dissolve<S: Store>(key: &mut S, sub_key: &mut S, version: (u64, u64), hom
     }
     if manifest.kind == Kind::Counter {
         let total = counter::value(sub_key)?;
-        let total = i64::try_from(total).map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?;
+        let total = i64::try_from(total)
+            .map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?;
         sub_key.set_text(total.to_string().as_bytes());
     } else {
         board::remove_sentinel(sub_key);

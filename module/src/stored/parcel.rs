@@ -18,7 +18,8 @@ fn outbox(header: &Header) -> Result<Option<Parcel>> {
 
 pub fn is_in_outbox(header: &Header, name: &[u8]) -> bool {
     type Borrowed<'a> = (u64, Vec<(&'a [u8], &'a [u8])>);
-    postcard::from_bytes::<Borrowed>(&header.outbox).is_ok_and(|(_, entries)| entries.iter().any(|entry| entry.0 == name))
+    postcard::from_bytes::<Borrowed>(&header.outbox)
+        .is_ok_and(|(_, entries)| entries.iter().any(|entry| entry.0 == name))
 }
 
 /// A counter's share travels as one entry, under the part's id.
@@ -53,7 +54,11 @@ fn put(part: &mut OpenPart<impl Store>, name: &[u8], data: &[u8]) -> Result<()> 
             counter::set(part.store, sum);
         }
         Kind::Stock => stock::put_buyer(part, name, data)?,
-        Kind::Leaderboard => board::put(part.store, name, parse(data).filter(|score: &f64| !score.is_nan()).ok_or_else(damaged)?),
+        Kind::Leaderboard => board::put(
+            part.store,
+            name,
+            parse(data).filter(|score: &f64| !score.is_nan()).ok_or_else(damaged)?,
+        ),
     }
     Ok(())
 }

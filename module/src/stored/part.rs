@@ -5,7 +5,9 @@
 
 use bytes::Bytes;
 use hotsplit::manifest::{Kind, Manifest, Part};
-use hotsplit::wire::{Class, Cursor, Flow, Item, Outcome, PartOp, PartReply, Response, Step, Survey, Transit};
+use hotsplit::wire::{
+    Class, Cursor, Flow, Item, Outcome, PartOp, PartReply, Response, Step, Survey, Transit,
+};
 use hotsplit::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +42,13 @@ pub struct Header {
 
 impl Header {
     pub fn new(manifest: &Manifest, id: u64) -> Self {
-        Self { id, generation: manifest.generation, born: manifest.revision, epoch: manifest.epoch, ..Self::default() }
+        Self {
+            id,
+            generation: manifest.generation,
+            born: manifest.revision,
+            epoch: manifest.epoch,
+            ..Self::default()
+        }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -60,7 +68,9 @@ impl Header {
         let (kind, header) = match store.shape() {
             Shape::String => (Kind::Counter, counter::header(store).map(Self::from_bytes)),
             Shape::Hash => (Kind::Stock, store.with_field(stock::HEADER_FIELD, Self::from_bytes)),
-            Shape::SortedSet => (Kind::Leaderboard, store.with_last_member(|last| Self::from_bytes(board::header(last)))),
+            Shape::SortedSet => {
+                (Kind::Leaderboard, store.with_last_member(|last| Self::from_bytes(board::header(last))))
+            }
             _ => return Ok(None),
         };
         Ok(header.transpose()?.flatten().map(|header| (kind, header)))
@@ -151,7 +161,8 @@ impl<'a, S: Store> OpenPart<'a, S> {
 
     fn items(&mut self, items: &[Item], world: &mut impl World) -> Result<Vec<Outcome>> {
         let manifest = self.manifest;
-        let is_mine = |item: &Item| manifest.source(&item.name) == self.me || manifest.target(&item.name) == self.me;
+        let is_mine =
+            |item: &Item| manifest.source(&item.name) == self.me || manifest.target(&item.name) == self.me;
         if !items.iter().all(|item| item.op.kind() == manifest.kind && is_mine(item)) {
             return Err(Error::invalid("the buyer or member belongs to another part"));
         }
@@ -177,14 +188,23 @@ impl<'a, S: Store> OpenPart<'a, S> {
         let takes_new_data = self.manifest.targets().contains(&self.me);
         Ok(match (op, self.manifest.kind) {
             (PartOp::Incr(by), Kind::Counter) if takes_new_data => {
-                counter::add_within_share(self.store, *by, self.manifest.targets().len()).map(|()| PartReply::Done)?
+                counter::add_within_share(self.store, *by, self.manifest.targets().len())
+                    .map(|()| PartReply::Done)?
             }
-            (PartOp::Restock(units), Kind::Stock) if takes_new_data => stock::restock(self, *units, world).map(|()| PartReply::Done)?,
+            (PartOp::Restock(units), Kind::Stock) if takes_new_data => {
+                stock::restock(self, *units, world).map(|()| PartReply::Done)?
+            }
             (PartOp::Items(items), _) => PartReply::Outcomes(self.items(items, world)?),
             (PartOp::Survey, _) => PartReply::Survey(self.survey(world.now_ms())?),
-            (PartOp::Window(window), Kind::Leaderboard) => PartReply::Rows(board::window(self.store, window)?),
-            (PartOp::Locate { member, reverse }, Kind::Leaderboard) => PartReply::Rows(board::locate(self.store, member, *reverse)?),
-            (PartOp::Cut(from, to), Kind::Leaderboard) => PartReply::Number(board::cut(self.store, from, to)?),
+            (PartOp::Window(window), Kind::Leaderboard) => {
+                PartReply::Rows(board::window(self.store, window)?)
+            }
+            (PartOp::Locate { member, reverse }, Kind::Leaderboard) => {
+                PartReply::Rows(board::locate(self.store, member, *reverse)?)
+            }
+            (PartOp::Cut(from, to), Kind::Leaderboard) => {
+                PartReply::Number(board::cut(self.store, from, to)?)
+            }
             (PartOp::Scan { position, count, pattern }, kind @ (Kind::Stock | Kind::Leaderboard)) => {
                 let count = (*count).clamp(1, MAX_SCAN_COUNT);
                 let (position, found) = match kind {
@@ -203,13 +223,17 @@ impl<'a, S: Store> OpenPart<'a, S> {
             (Step::Fence | Step::Room, _) => {}
             (Step::Expiry(at), _) => self.store.set_expires_at(part_expiry(*at)),
             (Step::Outlive(ttl_s), _) => {
-                let wanted = part_expiry(ttl_s.map(|ttl_s| super::manifest::expiry(world.now_ms(), ttl_s)).transpose()?);
+                let wanted = part_expiry(
+                    ttl_s.map(|ttl_s| super::manifest::expiry(world.now_ms(), ttl_s)).transpose()?,
+                );
                 if self.store.expires_at().is_some_and(|at| wanted.is_none_or(|wanted| wanted > at)) {
                     self.store.set_expires_at(wanted);
                 }
             }
             (Step::Reap, Kind::Stock) => stock::reap(self, world.now_ms())?,
-            (Step::Give { to, units }, Kind::Stock) => return Ok(PartReply::Number(stock::give(self, *to, *units))),
+            (Step::Give { to, units }, Kind::Stock) => {
+                return Ok(PartReply::Number(stock::give(self, *to, *units)));
+            }
             (Step::Credit { from, total }, Kind::Stock) => stock::credit(self, *from, *total),
             (Step::Pack(pack), _) => return parcel::pack(self, pack, world.process()),
             (Step::Accept { from, parcel }, _) => parcel::accept(self, *from, parcel)?,
@@ -225,9 +249,17 @@ fn does_not_apply() -> Error {
 }
 
 /// Runs `op` on the part in `slot`, for a caller that goes by `manifest`.
-pub fn apply(store: &mut impl Store, manifest: &Manifest, slot: u16, op: &PartOp, world: &mut impl World) -> Result<Response> {
+pub fn apply(
+    store: &mut impl Store,
+    manifest: &Manifest,
+    slot: u16,
+    op: &PartOp,
+    world: &mut impl World,
+) -> Result<Response> {
     let reply = match *op {
-        PartOp::Step(Step::Create { units, expires_at, replace }) => create(store, manifest, units, expires_at, replace, world)?,
+        PartOp::Step(Step::Create { units, expires_at, replace }) => {
+            create(store, manifest, units, expires_at, replace, world)?
+        }
         PartOp::Step(Step::Drop) => {
             if let Some((_, header)) = Header::read(store)?
                 && header.generation == manifest.generation
@@ -248,16 +280,29 @@ pub fn apply(store: &mut impl Store, manifest: &Manifest, slot: u16, op: &PartOp
             let reply = part.run(op, world);
             part.save()?;
             let Header { outbox, flows, .. } = part.header;
-            let transit = if manifest.moving { Transit { has_outbox: !outbox.is_empty(), flows } } else { Transit::default() };
+            let transit = if manifest.moving {
+                Transit { has_outbox: !outbox.is_empty(), flows }
+            } else {
+                Transit::default()
+            };
             return Ok(Response::Part(transit, reply?));
         }
     };
     Ok(Response::Part(Transit::default(), reply))
 }
 
-fn create(store: &mut impl Store, manifest: &Manifest, units: u64, expires_at: Option<i64>, replace: Option<u64>, world: &mut impl World) -> Result<PartReply> {
+fn create(
+    store: &mut impl Store,
+    manifest: &Manifest,
+    units: u64,
+    expires_at: Option<i64>,
+    replace: Option<u64>,
+    world: &mut impl World,
+) -> Result<PartReply> {
     let occupant = match Header::read(store)? {
-        Some((_, header)) if (header.generation, header.born) == manifest.version() => return Ok(PartReply::Number(header.id)),
+        Some((_, header)) if (header.generation, header.born) == manifest.version() => {
+            return Ok(PartReply::Number(header.id));
+        }
         Some((_, header)) => Some(header.id),
         None => (store.shape() != Shape::Missing).then_some(0),
     };

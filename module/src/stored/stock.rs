@@ -87,7 +87,10 @@ impl<'a> Buyer<'a> {
     }
 
     fn held(&self, now_ms: i64) -> u64 {
-        self.orders.iter().filter(|order| order.holds_units(now_ms)).fold(0, |sum, order| sum.saturating_add(order.units))
+        self.orders
+            .iter()
+            .filter(|order| order.holds_units(now_ms))
+            .fold(0, |sum, order| sum.saturating_add(order.units))
     }
 
     fn find(&self, id: &[u8]) -> Option<usize> {
@@ -115,7 +118,9 @@ impl<'a> Buyer<'a> {
 
     fn add(&mut self, order: StoredOrder) -> Result<()> {
         if self.orders.len() >= MAX_ORDERS_A_BUYER {
-            return Err(Error::invalid(format_args!("a buyer can have at most {MAX_ORDERS_A_BUYER} orders, released ones included")));
+            return Err(Error::invalid(format_args!(
+                "a buyer can have at most {MAX_ORDERS_A_BUYER} orders, released ones included"
+            )));
         }
         self.orders.push(order);
         self.is_changed = true;
@@ -134,7 +139,11 @@ pub fn reap(part: &mut OpenPart<impl Store>, now_ms: i64) -> Result<()> {
     Ok(())
 }
 
-pub fn serve(part: &mut OpenPart<impl Store>, items: &[Item], world: &mut impl World) -> Result<Vec<Outcome>> {
+pub fn serve(
+    part: &mut OpenPart<impl Store>,
+    items: &[Item],
+    world: &mut impl World,
+) -> Result<Vec<Outcome>> {
     if wire::class_of(items) != Class::Read {
         reap(part, world.now_ms())?;
     }
@@ -162,7 +171,9 @@ fn serve_one(part: &mut OpenPart<impl Store>, item: &Item, world: &mut impl Worl
             }
         },
         ItemOp::Release { order } => match buyer.find(order) {
-            None => buyer.add(StoredOrder { id: order.clone(), units: 0, state: State::Released }).map(|()| Outcome::Units(0)),
+            None => buyer
+                .add(StoredOrder { id: order.clone(), units: 0, state: State::Released })
+                .map(|()| Outcome::Units(0)),
             Some(index) => {
                 let units = buyer.release(index, part);
                 if units > 0 {
@@ -177,13 +188,24 @@ fn serve_one(part: &mut OpenPart<impl Store>, item: &Item, world: &mut impl Worl
     outcome
 }
 
-fn claim(part: &mut OpenPart<impl Store>, buyer: &mut Buyer, order: &Bytes, units: u64, hold_ms: Option<u64>, world: &mut impl World) -> Result<Outcome> {
+fn claim(
+    part: &mut OpenPart<impl Store>,
+    buyer: &mut Buyer,
+    order: &Bytes,
+    units: u64,
+    hold_ms: Option<u64>,
+    world: &mut impl World,
+) -> Result<Outcome> {
     let now_ms = world.now_ms();
     if units == 0 || hold_ms == Some(0) {
         return Err(Error::invalid("the units and the hold must be more than zero"));
     }
     if let Some(index) = buyer.find(order) {
-        return Ok(if buyer.orders[index].state == State::Released { Outcome::Released } else { Outcome::Granted });
+        return Ok(if buyer.orders[index].state == State::Released {
+            Outcome::Released
+        } else {
+            Outcome::Granted
+        });
     }
     if buyer.held(now_ms).saturating_add(units) > part.manifest.limit {
         return Ok(Outcome::Limit);
@@ -198,7 +220,11 @@ fn claim(part: &mut OpenPart<impl Store>, buyer: &mut Buyer, order: &Bytes, unit
         return Ok(if is_sold_out { Outcome::SoldOut } else { Outcome::Short });
     }
     let deadline = hold_ms.map(|hold_ms| holds::deadline(now_ms, hold_ms));
-    buyer.add(StoredOrder { id: order.clone(), units, state: deadline.map_or(State::Confirmed, State::Held) })?;
+    buyer.add(StoredOrder {
+        id: order.clone(),
+        units,
+        state: deadline.map_or(State::Confirmed, State::Held),
+    })?;
     part.header_mut().stock.units -= units;
     if let Some(deadline) = deadline {
         part.header.stock.holds.push(part.store, deadline, buyer.name)?;
@@ -208,7 +234,9 @@ fn claim(part: &mut OpenPart<impl Store>, buyer: &mut Buyer, order: &Bytes, unit
 
 pub fn restock(part: &mut OpenPart<impl Store>, units: u64, world: &mut impl World) -> Result<()> {
     if units == 0 || part.header.stock.units.saturating_add(units) > MAX_UNITS {
-        return Err(Error::invalid(format_args!("the stock would overflow: a part holds from 1 to {MAX_UNITS} units")));
+        return Err(Error::invalid(format_args!(
+            "the stock would overflow: a part holds from 1 to {MAX_UNITS} units"
+        )));
     }
     part.header_mut().stock.put_back(units);
     world.net_rose();
@@ -238,7 +266,12 @@ pub fn credit(part: &mut OpenPart<impl Store>, from: Part, total: u64) {
 }
 
 /// The part's net, and the Unix time at which a hold may raise it. `None` if no bound is known.
-pub fn leased_net(store: &mut impl Store, manifest: &Manifest, slot: u16, now_ms: i64) -> Result<Option<(i64, Option<i64>)>> {
+pub fn leased_net(
+    store: &mut impl Store,
+    manifest: &Manifest,
+    slot: u16,
+    now_ms: i64,
+) -> Result<Option<(i64, Option<i64>)>> {
     let Ok(part) = OpenPart::open(store, manifest, slot)? else { return Ok(None) };
     let books = &part.header.stock;
     let net = i64::try_from(wire::net(books.units.into(), &part.header.flows, &manifest.parts)).ok();
@@ -255,8 +288,14 @@ pub fn scan(store: &mut impl Store, position: u64, count: u64, now_ms: i64) -> R
     let (position, buyers) = scan_entries(store, position, count)?;
     let mut found = Vec::new();
     for (buyer, orders) in buyers {
-        let orders = decode::<Vec<StoredOrder>>(&orders)?.into_iter().filter(|order| order.holds_units(now_ms));
-        found.extend(orders.map(|StoredOrder { id, units, state }| Order { buyer: buyer.clone(), order: id, units, confirmed: state == State::Confirmed }));
+        let orders =
+            decode::<Vec<StoredOrder>>(&orders)?.into_iter().filter(|order| order.holds_units(now_ms));
+        found.extend(orders.map(|StoredOrder { id, units, state }| Order {
+            buyer: buyer.clone(),
+            order: id,
+            units,
+            confirmed: state == State::Confirmed,
+        }));
     }
     Ok((position, Scanned::Orders(found)))
 }
