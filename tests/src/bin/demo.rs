@@ -24,7 +24,7 @@ fn main() {
     let client = cluster.client();
     hot_value(&cluster, &client);
     fresh_reads(&client);
-    flash_sale(&cluster, &client);
+    flash_sale(&client);
     leaderboard(&client);
     println!("\nTo try the commands yourself: scripts/cluster start");
 }
@@ -100,16 +100,13 @@ fn fresh_reads(client: &Client) {
     assert_eq!(stale, 0, "a reader saw an old value");
 }
 
-fn flash_sale(cluster: &Cluster, client: &Client) {
-    println!("\nA flash sale: {BUYERS} buyers claim {COUPONS} coupons");
+fn flash_sale(client: &Client) {
+    println!("\nA flash sale: {BUYERS} buyers claim {COUPONS} coupons, stocked over all shards:");
     let coupons = client.stock("coupons");
     coupons.create(COUPONS as u64).unwrap();
-    let mut claims = Vec::new();
-    show_shares(cluster, "hotsplit.claim", || {
-        let claim = |buyer| coupons.claim(format!("buyer:{buyer}"), "order:1").unwrap();
-        let buy = |first| (first..BUYERS).step_by(CALLERS).map(claim).collect::<Vec<_>>();
-        claims = in_parallel(CALLERS, buy).concat();
-    });
+    let claim = |buyer| coupons.claim(format!("buyer:{buyer}"), "order:1").unwrap();
+    let buy = |first| (first..BUYERS).step_by(CALLERS).map(claim).collect::<Vec<_>>();
+    let claims = in_parallel(CALLERS, buy).concat();
     let count = |outcome| claims.iter().filter(|&&claim| claim == outcome).count();
     let (granted, refused) = (count(Claim::Granted), count(Claim::SoldOut));
     let left = coupons.left().unwrap().expect("the stock exists");
