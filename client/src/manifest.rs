@@ -36,6 +36,20 @@ impl Kind {
     }
 }
 
+/// A counter's part after an increment. No part knows the total, so each stays within an equal share of
+/// the 64-bit range.
+pub fn add_within_share(value: i128, by: i64, parts: usize) -> crate::Result<i128> {
+    let new = value.saturating_add(by.into());
+    let scaled = new.saturating_mul(parts as i128);
+    if (by > 0 && scaled > i64::MAX.into()) || (by < 0 && scaled < i64::MIN.into()) {
+        let share = i64::MAX / parts as i64;
+        return Err(Error::invalid(format_args!(
+            "increment or decrement would overflow: each part holds at most {share}"
+        )));
+    }
+    Ok(new)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part {
     pub slot: u16,

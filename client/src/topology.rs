@@ -124,7 +124,8 @@ impl Topology {
         let rows = 0..parts.min(self.shards);
         let kept: Vec<_> = rows.map(|row| stored.get(row).copied().filter(|&slot| claim(slot))).collect();
         let mut fresh = placement::walk(key).filter(|slot| !stored.contains(slot) && claim(*slot));
-        kept.into_iter().filter_map(|slot| slot.or_else(|| fresh.next())).collect()
+        // A row must keep its place, so the plan ends at one that no free slot is left for.
+        kept.into_iter().map_while(|slot| slot.or_else(|| fresh.next())).collect()
     }
 }
 
@@ -170,5 +171,10 @@ mod tests {
         let plan = topology.replan(b"k", usize::MAX, &[5, 6, 150]);
         assert_one_row_a_shard(&topology, &plan);
         assert_eq!((plan[0], plan[2]), (5, 150));
+
+        // The only slot of the one shard that is free belongs to a row that retires.
+        let topology =
+            Topology::cluster(vec![Node::default(); 3], vec![(0, 99, 0), (100, 100, 1), (101, 16383, 2)]);
+        assert_eq!(topology.replan(b"k", usize::MAX, &[5, 6, 150, 100]), [5]);
     }
 }

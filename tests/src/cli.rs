@@ -207,6 +207,11 @@ impl Wire {
         wire
     }
 
+    /// Sends a command, and hangs up without waiting for its reply.
+    pub fn abandon(port: u16, words: &[impl AsRef<[u8]>]) {
+        Self(std::net::TcpStream::connect(("127.0.0.1", port)).unwrap()).send(words);
+    }
+
     pub fn send(&mut self, words: &[impl AsRef<[u8]>]) {
         self.0.write_all(&pack(words)).unwrap();
     }

@@ -5,6 +5,7 @@
 pub mod cli;
 pub mod cluster;
 mod faults;
+pub mod haproxy;
 pub mod history;
 pub mod load;
 pub mod proxy;

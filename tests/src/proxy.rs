@@ -17,7 +17,7 @@ pub enum Verdict {
     Pass,
     /// The server gets it, and the connection closes when it replies.
     DropReply,
-    /// Neither it nor anything after it on this connection arrives.
+    /// It never arrives. The connection hangs until the rule is cleared, and then closes.
     Swallow,
 }
 
@@ -79,11 +79,12 @@ impl Proxy {
                 pump(&caller, &server, shared.clone(), move |request| {
                     let verdict = tap.0.lock().as_mut().map_or(Verdict::Pass, |rule| rule(request));
                     flag.fetch_or(verdict == Verdict::DropReply, SeqCst);
-                    if verdict == Verdict::Swallow { Verdict::Swallow } else { Verdict::Pass }
+                    while verdict == Verdict::Swallow && tap.0.lock().is_some() {
+                        std::thread::sleep(ms(1));
+                    }
+                    verdict != Verdict::Swallow
                 });
-                pump(&server, &caller, shared.clone(), move |_| {
-                    if drops_reply.load(SeqCst) { Verdict::DropReply } else { Verdict::Pass }
-                });
+                pump(&server, &caller, shared.clone(), move |_| !drops_reply.load(SeqCst));
             }
         });
         Self { port, state }
@@ -103,7 +104,7 @@ fn pump(
     from: &TcpStream,
     to: &TcpStream,
     state: Arc<State>,
-    mut judge: impl FnMut(&[u8]) -> Verdict + Send + 'static,
+    mut passes: impl FnMut(&[u8]) -> bool + Send + 'static,
 ) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
@@ -114,10 +115,8 @@ fn pump(
                 std::thread::sleep(ms(2));
             }
             std::thread::sleep(ms(state.delay_ms.load(SeqCst)));
-            match judge(&chunk[..count]) {
-                Verdict::Pass if to.write_all(&chunk[..count]).is_ok() => {}
-                Verdict::Swallow => _ = std::io::copy(&mut from, &mut std::io::sink()),
-                _ => break,
+            if !passes(&chunk[..count]) || to.write_all(&chunk[..count]).is_err() {
+                break;
             }
         }
         let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));

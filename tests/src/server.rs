@@ -39,9 +39,29 @@ pub fn free_port() -> u16 {
     ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
+/// A process that another thread has just forked may hold a closed socket for a moment longer.
+fn eventually_free(port: u16) {
+    let is_free =
+        |attempt| (std::thread::sleep(crate::ms(attempt)), TcpListener::bind(("127.0.0.1", port)).is_ok()).1;
+    assert!((0..50).any(is_free), "port {port} is in use");
+}
+
 fn signal(pid: u32, signal: i32) {
     // SAFETY: `kill` touches no memory, and the id is that of a child which has not been waited for.
     unsafe { libc::kill(pid as i32, signal) };
+}
+
+/// On Linux, has the process end with the thread that starts it, even if that is killed.
+pub(crate) fn tie_to_this_thread(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the closure makes one system call, which is safe between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        });
+    }
+    command
 }
 
 /// For programs: on Ctrl-C or SIGTERM, ends the servers, removes their folders and exits.
@@ -128,14 +148,12 @@ impl Server {
     /// Starts the process, and returns whether it came to answer.
     pub fn try_start(&mut self) -> bool {
         self.kill();
+        // Whatever listens there would be taken for this server, and be reconfigured.
+        eventually_free(self.port);
         std::fs::write(self.folder().join("server.conf"), self.config()).unwrap();
         let mut command = Command::new(program());
         command.arg("./server.conf").current_dir(self.folder()).stdout(Stdio::null()).process_group(0);
-        // SAFETY: the closure makes one system call, which is safe between fork and exec.
-        #[cfg(target_os = "linux")]
-        unsafe {
-            command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL)))
-        };
+        tie_to_this_thread(&mut command);
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {}: {error}", program()));
         RUNNING.lock().insert((child.id(), self.folder().into()));
         self.child = Some(child);

@@ -63,7 +63,7 @@ impl Client {
     /// than the client's timeout, the next one loads then. A result is not stored if the key was
     /// written, or deleted with [`del`](Self::del), while it loaded.
     ///
-    #[doc = example!(r#"let from_database = || async { hotsplit::Result::Ok("rendered".to_string()) };
+    #[doc = example!(r#"let from_database = || async { Ok::<_, hotsplit::Error>("rendered".to_string()) };
 let page = client.get_or_load("doc:load", Duration::from_secs(60), from_database).await?;
 assert_eq!(page, client.get::<String>("doc:load").await?);"#)]
     pub async fn get_or_load<T, E, F>(

@@ -149,6 +149,7 @@ impl Shared {
             }
             result => result,
         }
+        .map(|(reply, _)| reply)
     }
 }
 

@@ -6,6 +6,8 @@ mod node;
 mod router;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -46,6 +48,12 @@ pub trait Net {
     /// Whether it may take the steps that only nodes may take.
     fn is_node(&self) -> bool;
 
+    /// Whether a caller's write was sent again after its reply was lost. From then on, a failure no
+    /// longer means that nothing happened.
+    fn has_resent_write(&self) -> bool {
+        false
+    }
+
     /// Waits before the given attempt: not at all for the first few, as rounds are that short.
     async fn back_off(&self, attempt: u32) -> Result<()> {
         self.pause(Duration::from_millis((attempt / 3).min(10).into())).await
@@ -71,11 +79,19 @@ pub struct Remote {
     started: Instant,
     timeout: Duration,
     deadline: Mutex<Instant>,
+    has_resent_write: AtomicBool,
 }
 
 impl Remote {
     pub fn new(router: Arc<Router>, is_node: bool, started: Instant, timeout: Duration) -> Self {
-        Self { router, is_node, started, timeout, deadline: Mutex::new(started + timeout) }
+        Self {
+            router,
+            is_node,
+            started,
+            timeout,
+            deadline: Mutex::new(started + timeout),
+            has_resent_write: false.into(),
+        }
     }
 
     pub fn router(&self) -> &Arc<Router> {
@@ -155,7 +171,12 @@ impl Net for Remote {
         };
         let route = Route { slot: slot(name), lane, is_write, may_resend: request.is_idempotent() };
         let reply = self.router.send(route, &peer_command(name, request), self.deadline()).await;
-        peer_response(reply.map_err(|error| if self.is_node { explain_to_operator(error) } else { error })?)
+        let (reply, was_resent) =
+            reply.map_err(|error| if self.is_node { explain_to_operator(error) } else { error })?;
+        if was_resent && !matches!(request, Request::Part(_, wire::PartOp::Step(_))) {
+            self.has_resent_write.store(true, Relaxed);
+        }
+        peer_response(reply)
     }
 
     async fn pause(&self, duration: Duration) -> Result<()> {
@@ -190,5 +211,9 @@ impl Net for Remote {
 
     fn is_node(&self) -> bool {
         self.is_node
+    }
+
+    fn has_resent_write(&self) -> bool {
+        self.has_resent_write.load(Relaxed)
     }
 }

@@ -17,6 +17,9 @@ use crate::topology::Address;
 /// A connection that has answered nothing for this long is taken to be held up by a blocked command.
 const STALL: Duration = Duration::from_millis(20);
 const SHUN_WHEN_SLOW: Duration = Duration::from_secs(1);
+/// redis-rs never shrinks a connection's buffers, so one that has carried this much in one piece is replaced.
+const BLOATING_BYTES: usize = 256 << 10;
+const BLOATED_LIFE: Duration = Duration::from_secs(2);
 const MAX_CONNECTIONS_A_LANE: usize = 8;
 const MAX_COMMANDS_QUEUED: usize = 4096;
 
@@ -106,6 +109,7 @@ impl Dialer {
 #[derive(Default)]
 struct Activity {
     is_closed: AtomicBool,
+    is_bloated: AtomicBool,
     sent: AtomicU64,
     ended: AtomicU64,
 }
@@ -149,7 +153,25 @@ struct Pool {
     dialing: tokio::sync::Mutex<()>,
 }
 
+fn is_bloating(command: &Cmd, reply: &Value) -> bool {
+    let is_large = |value: &Value| matches!(value, Value::BulkString(bytes) if bytes.len() > BLOATING_BYTES);
+    command.args_iter().any(|word| matches!(word, redis::Arg::Simple(word) if word.len() > BLOATING_BYTES))
+        || is_large(reply)
+        || matches!(reply, Value::Array(items) if items.iter().any(is_large))
+}
+
 impl Pool {
+    /// Commands that are in flight on it by then still get their replies.
+    fn retire_soon(self: &Arc<Self>, activity: &Arc<Activity>) {
+        if !activity.is_bloated.swap(true, Relaxed) {
+            let (pool, activity) = (self.clone(), activity.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(BLOATED_LIFE).await;
+                pool.links.lock().retain(|link| !Arc::ptr_eq(&link.activity, &activity));
+            });
+        }
+    }
+
     fn pick(&self, now: Instant) -> Option<InUse> {
         let mut links = self.links.lock();
         links.retain(|link| !link.activity.is_closed.load(Relaxed));
@@ -163,7 +185,7 @@ impl Pool {
 pub struct Node {
     pub address: Address,
     info: ConnectionInfo,
-    pools: [Pool; Lane::Own as usize],
+    pools: [Arc<Pool>; Lane::Own as usize],
     shunned_until: Mutex<Option<Instant>>,
     was_slow: AtomicBool,
 }
@@ -225,7 +247,12 @@ impl Node {
             Ok(replies.drain(..).nth(refusal.unwrap_or(1)).unwrap_or_default())
         };
         let cause = match tokio::time::timeout_at(deadline.into(), exchange).await {
-            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Ok(reply)) => {
+                if let Some(pool) = self.pools.get(lane as usize).filter(|_| is_bloating(command, &reply)) {
+                    pool.retire_soon(&link.activity);
+                }
+                return Ok(reply);
+            }
             Ok(Err(error)) => format!("lost the connection to {}: {error}", self.address),
             Err(_) => format!("{} did not answer in time", self.address),
         };
@@ -266,13 +293,25 @@ impl Node {
         };
         match connected.await {
             Ok(connection) => Ok(Link { connection, activity, progress: (Instant::now(), 0) }),
-            Err(error)
-                if error.kind() == redis::ErrorKind::AuthenticationFailed
-                    || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM")) =>
-            {
-                Err(Failure::Fatal(Error::NoPerm(format!("cannot sign in to {}: {error}", self.address))))
+            Err(error) if error.is_io_error() => {
+                Err(Failure::NotSent(format!("cannot connect to {}: {error}", self.address)))
             }
-            Err(error) => Err(Failure::NotSent(format!("cannot connect to {}: {error}", self.address))),
+            // The server's own text can quote the greeting, password and all.
+            Err(error) => {
+                let is_denied = error.kind() == redis::ErrorKind::AuthenticationFailed
+                    || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
+                Err(match is_denied {
+                    true => Failure::Fatal(Error::NoPerm(format!(
+                        "{} does not accept this user and password",
+                        self.address
+                    ))),
+                    false => Failure::NotSent(format!(
+                        "cannot connect to {}: HELLO failed ({})",
+                        self.address,
+                        error.code().unwrap_or(error.category())
+                    )),
+                })
+            }
         }
     }
 }

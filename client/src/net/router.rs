@@ -167,7 +167,13 @@ impl Router {
         }
     }
 
-    pub async fn send(self: &Arc<Self>, route: Route, command: &Cmd, deadline: Instant) -> Result<Value> {
+    /// The reply, and whether an earlier attempt of this write may have run.
+    pub async fn send(
+        self: &Arc<Self>,
+        route: Route,
+        command: &Cmd,
+        deadline: Instant,
+    ) -> Result<(Value, bool)> {
         let mut redirect: Option<(Arc<Node>, bool)> = None;
         let (mut may_have_run, mut troubled_since, mut redirects) = (false, None, 0);
         loop {
@@ -208,7 +214,7 @@ impl Router {
                         error => return Err(error),
                     },
                 },
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => return Ok((reply, may_have_run)),
                 Err(Failure::Fatal(error)) => {
                     return Err(if may_have_run { error.after_write() } else { error });
                 }

@@ -7,7 +7,7 @@
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 
-use super::session::{Attempt, Session};
+use super::session::{Attempt, Session, Stop};
 use crate::Error;
 use crate::net::Net;
 use crate::wire::{PartOp, PartReply, Row, Rows, Slice, Span, Window};
@@ -169,7 +169,8 @@ pub async fn around(
 #[derive(Default)]
 pub struct Trim {
     ends: Option<(Row, Row)>,
-    pub removed: u64,
+    removed: u64,
+    pub may_have_removed: bool,
 }
 
 impl Trim {
@@ -191,6 +192,8 @@ impl Trim {
                 if let Ok((_, PartReply::Number(removed))) = cut {
                     self.removed += removed;
                 }
+                self.may_have_removed |=
+                    self.removed > 0 || matches!(cut, Err(Stop::Failed(Error::Unknown(_))));
             }
             let transits: Vec<_> = cuts.into_iter().map(|cut| Ok(cut?.0)).collect::<Attempt<_>>()?;
             if session.await_quiet(&live, &transits, attempt).await? {

@@ -39,11 +39,18 @@ pub(super) async fn run(net: &impl Net, key: &[u8], call: &Call) -> Result<Answe
                 _ => {}
             }
         }
-        Call::Split(parts) => split(net, key, parts.unwrap_or(MAX_PARTS).min(MAX_PARTS)).await?,
-        Call::Merge => merge(net, key).await?,
+        Call::Split(parts) => {
+            split(net, key, parts.unwrap_or(MAX_PARTS).min(MAX_PARTS)).await.map_err(half_done)?
+        }
+        Call::Merge => merge(net, key).await.map_err(half_done)?,
         _ => return repair(net, key).await,
     }
     Ok(Answer::Done)
+}
+
+/// A move that was interrupted is still finished later, by home, so it is not as if nothing had happened.
+fn half_done(error: Error) -> Error {
+    if matches!(error, Error::TryAgain(_)) { error.after_write() } else { error }
 }
 
 /// The manifest for a new key.
@@ -68,9 +75,12 @@ pub(super) async fn create(
     match proceed(net, key, found, true, Manifest::is_usable).await {
         Err(refusal @ (Error::Refused(_) | Error::Invalid(_) | Error::ModuleMissing(_))) => {
             let undone = Manifest { deleting: true, ..(*manifest).clone() };
-            if let Some(found) = swap(net, key, &manifest, Some(undone)).await? {
-                proceed(net, key, found, true, |_| false).await?;
-            }
+            let Some(found) = swap(net, key, &manifest, Some(undone)).await.map_err(Error::after_write)?
+            else {
+                return Err(refusal.after_write());
+            };
+            // If a part is out of reach, home deletes it later.
+            let _ = proceed(net, key, found, true, |manifest| !manifest.deleting).await;
             Err(refusal)
         }
         result => result.map_err(Error::after_write),
@@ -272,9 +282,11 @@ async fn move_to(
         manifest.parts.iter().find(|part| part.slot == slot).copied().unwrap_or(Part::unborn(slot))
     };
     let next = if slots == manifest.slots() { Vec::new() } else { slots.iter().map(part_in).collect() };
-    let swapped = swap(net, key, manifest, Some(Manifest { next, merging, ..manifest.clone() })).await;
-    let Some(found) = swapped.map_err(Error::before_write)? else { return Ok(false) };
-    proceed(net, key, found, true, |_| false).await.map_err(Error::before_write)?;
+    let Some(found) = swap(net, key, manifest, Some(Manifest { next, merging, ..manifest.clone() })).await?
+    else {
+        return Ok(false);
+    };
+    proceed(net, key, found, true, |_| false).await?;
     Ok(true)
 }
 
@@ -283,13 +295,18 @@ fn no_such_key() -> Error {
 }
 
 async fn split(net: &impl Net, key: &[u8], parts: usize) -> Result<()> {
+    let mut has_retried = false;
     loop {
         match at_rest(net, key).await? {
             Holding::Missing => return Err(no_such_key()),
             Holding::Plain(_) => drop(net.ask(key, &Request::Adopt).await?),
             Holding::Split(manifest) => {
                 let slots = net.topology().replan(key, parts, &manifest.slots());
-                if slots.is_empty() || move_to(net, key, &manifest, &slots, false).await? {
+                // A plan that was cut short can be completed once the retired parts have freed their slots.
+                let is_whole = slots.len() == parts.min(net.topology().shards());
+                if (slots.is_empty() || move_to(net, key, &manifest, &slots, false).await?)
+                    && (is_whole || std::mem::replace(&mut has_retried, true))
+                {
                     return Ok(());
                 }
             }

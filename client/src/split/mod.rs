@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::describe::plan;
 use self::session::{Attempt, Session, Stop};
-use crate::manifest::{Kind, Manifest, Part};
+use crate::manifest::{Kind, Manifest, Part, add_within_share};
 use crate::net::Net;
 use crate::placement::sub_key;
 use crate::wire::{Answer, Call, Found, Holding, ItemOp, Outcome, PartOp, Request, Response, Scanned};
@@ -47,13 +47,21 @@ pub async fn run(
         Call::Info => Box::pin(describe::info(net, key)).await,
         _ => work.drive(net, key, known).await,
     };
-    match result {
+    let mut answer = match result {
         Err(error) if matches!(call, Call::Items { .. }) => {
-            Ok(work.complete(std::iter::repeat(Outcome::Failed(error))))
+            work.complete(std::iter::repeat(Outcome::Failed(error)))
         }
-        Err(error) if work.trim.removed > 0 => Err(error.after_write()),
-        result => result,
+        Err(error) if work.trim.may_have_removed => return Err(error.after_write()),
+        result => result?,
+    };
+    if let (Answer::Outcomes(outcomes), true) = (&mut answer, net.has_resent_write()) {
+        for outcome in outcomes {
+            if let Outcome::Failed(error) = outcome {
+                *error = error.clone().after_write();
+            }
+        }
     }
+    Ok(answer)
 }
 
 /// Has the node that holds `name` make the whole call.
@@ -185,7 +193,11 @@ impl Work<'_> {
             net.back_off(0).await?;
             found = match creates.filter(|_| found.holding == Holding::Missing) {
                 Some((kind, creation)) => {
-                    lifecycle::create(net, key, lifecycle::draft(net, key, kind, creation)?, creation).await
+                    let manifest = lifecycle::draft(net, key, kind, creation)?;
+                    if let Call::Incr { by, .. } = *self.call {
+                        add_within_share(0, by, manifest.parts.len())?;
+                    }
+                    lifecycle::create(net, key, manifest, creation).await
                 }
                 None => lifecycle::advance(net, key, found, Manifest::is_usable).await,
             }

@@ -53,6 +53,7 @@ pub enum Call {
     Restock(u64),
     /// All of one kind of key.
     Items {
+        #[serde(deserialize_with = "super::bounded")]
         items: Vec<Item>,
         creation: Creation,
     },

@@ -10,8 +10,8 @@ mod reply;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::call::*;
 pub use self::part::*;
@@ -38,6 +38,34 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
             "this side speaks hotsplit protocol {PROTOCOL}, and the other does not"
         ))),
     }
+}
+
+/// The most members, buyers or words in one call.
+pub const MAX_LIST: usize = 1_000_000;
+
+/// Refuses a longer list before it is built, as an element takes far more memory than message.
+fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    struct List<T>(Vec<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            write!(out, "at most {MAX_LIST} elements")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut elements: A) -> Result<Vec<T>, A::Error> {
+            let length = elements.size_hint().unwrap_or(usize::MAX);
+            if length > MAX_LIST {
+                return Err(serde::de::Error::invalid_length(length, &self));
+            }
+            self.0.reserve(length);
+            while let Some(element) = elements.next_element()? {
+                self.0.push(element);
+            }
+            Ok(self.0)
+        }
+    }
+    input.deserialize_seq(List(Vec::new()))
 }
 
 /// The subcommand that carries a request. Each has its own flags, so Redis applies its own rules
@@ -78,6 +106,7 @@ pub enum Query {
     Net(Arc<Manifest>),
     /// A Redis command and its arguments after the key.
     Read {
+        #[serde(deserialize_with = "bounded")]
         words: Vec<Bytes>,
         resp3: bool,
     },
@@ -113,11 +142,13 @@ pub struct Grant {
 pub enum Write {
     /// The arguments of `SET` after the key. With a ticket, only if nothing has cancelled it.
     Set {
+        #[serde(deserialize_with = "bounded")]
         words: Vec<Bytes>,
         ticket: Option<u64>,
     },
     /// A Redis command and its arguments after the key.
     Command {
+        #[serde(deserialize_with = "bounded")]
         words: Vec<Bytes>,
     },
     Del,

@@ -217,6 +217,7 @@ pub fn net(units: i128, flows: &[Flow], live: &[Part]) -> i128 {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {
     pub number: u64,
+    #[serde(deserialize_with = "super::bounded")]
     pub entries: Vec<(Bytes, Bytes)>,
 }
 
@@ -231,7 +232,7 @@ pub struct Cursor {
 pub enum Pack {
     /// Only shows the outbox.
     Nothing,
-    Names(Vec<Bytes>),
+    Names(#[serde(deserialize_with = "super::bounded")] Vec<Bytes>),
     From(u64),
 }
 
@@ -264,7 +265,7 @@ pub enum Scanned {
 pub enum PartOp {
     Incr(i64),
     Restock(u64),
-    Items(Vec<Item>),
+    Items(#[serde(deserialize_with = "super::bounded")] Vec<Item>),
     /// Removes the members from one row to the other, both included.
     Cut(Row, Row),
     Survey,

@@ -13,6 +13,7 @@ mod values;
 use std::borrow::Cow;
 
 use hotsplit::placement::parse_sub_key;
+use hotsplit::wire::MAX_LIST;
 use hotsplit::{Error, Result};
 
 use self::args::Args;
@@ -68,6 +69,9 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
     let (flags, db, name) = (ctx.flags(), ctx.db(), args.word()?);
     if flags.is_cluster() && !flags.can_block() {
         return Err(relay::cannot_block());
+    }
+    if words.len() > MAX_LIST {
+        return Err(Error::invalid(format_args!("a hotsplit command can have at most {MAX_LIST} words")));
     }
     if flags.is_cluster() && db != 0 {
         return Err(Error::invalid("in cluster mode, hotsplit works on database 0 only"));

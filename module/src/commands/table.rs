@@ -1,5 +1,8 @@
 //! Every command, once.
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
 use hotsplit::Result;
 
 use super::args::Args;
@@ -216,6 +219,17 @@ pub fn declarations() -> impl Iterator<Item = Declaration> {
         let (name, flags) = (spec.name["hotsplit.".len()..].into(), if spec.is_write() { "" } else { flags });
         Declaration { parent: Some(ANY), name, flags, keys: None, ..declaration }
     })
+}
+
+/// The fewest words that a public command takes, its name included.
+pub fn least_words(command: &str) -> usize {
+    static WORDS: LazyLock<HashMap<String, usize>> = LazyLock::new(|| {
+        declarations()
+            .take(PUBLIC.len())
+            .map(|command| (command.name.clone(), command.arity().unsigned_abs() as usize))
+            .collect()
+    });
+    WORDS.get(command).copied().unwrap_or(2)
 }
 
 pub fn containers() -> [Declaration; 2] {

@@ -73,7 +73,7 @@ fn get_or_load(caller: &Caller, max_age: Option<u64>, load_ms: u64, wants_ticket
         Response::Ticket(ticket) => ctx.reply(&your_turn(ticket)),
         _ => {
             let key = key.to_vec();
-            relay::defer(ctx, |net| async move {
+            relay::defer_while_connected(ctx, |net| async move {
                 Ok(match values::await_load(&net, &key, Duration::from_millis(load_ms)).await? {
                     Loading::Value(reply) => reply,
                     Loading::Turn(ticket) => your_turn(ticket),

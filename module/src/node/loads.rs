@@ -21,11 +21,16 @@ struct Load {
 
 static LOADS: Locked<ByKey<Load>> = Locked::new();
 
+/// Stands for the key, so that an entry is small whatever the key's length.
+fn digest(key: &[u8]) -> [u8; 16] {
+    xxhash_rust::xxh3::xxh3_128(key).to_le_bytes()
+}
+
 /// A ticket, unless it is still somebody else's turn.
 pub fn take_turn(ctx: &Ctx, key: &[u8], turn_ms: u64) -> Result<Option<u64>> {
     let (mut loads, now) = (LOADS.borrow(ctx), now());
     let turn_ends_at = now + turn_ms.min(MAX_TURN_MS) * 1000;
-    if let Some(load) = loads.db(ctx.db()).get_mut(key) {
+    if let Some(load) = loads.db(ctx.db()).get_mut(&digest(key)[..]) {
         if now < load.turn_ends_at {
             return Ok(None);
         }
@@ -40,13 +45,13 @@ pub fn take_turn(ctx: &Ctx, key: &[u8], turn_ms: u64) -> Result<Option<u64>> {
     let ticket = rand::random_range(1..1 << 52);
     loads
         .db(ctx.db())
-        .insert(key.to_vec(), Load { first_ticket: ticket, latest_ticket: ticket, turn_ends_at });
+        .insert(digest(key).into(), Load { first_ticket: ticket, latest_ticket: ticket, turn_ends_at });
     Ok(Some(ticket))
 }
 
 pub fn pass(ctx: &Ctx, key: &[u8], ticket: u64) {
     if let Some(load) =
-        LOADS.borrow(ctx).db(ctx.db()).get_mut(key).filter(|load| load.latest_ticket == ticket)
+        LOADS.borrow(ctx).db(ctx.db()).get_mut(&digest(key)[..]).filter(|load| load.latest_ticket == ticket)
     {
         load.turn_ends_at = now();
     }
@@ -56,13 +61,16 @@ pub fn is_good(ctx: &Ctx, key: &[u8], ticket: u64) -> bool {
     LOADS
         .borrow(ctx)
         .db(ctx.db())
-        .get(key)
+        .get(&digest(key)[..])
         .is_some_and(|load| (load.first_ticket..=load.latest_ticket).contains(&ticket))
 }
 
 #[inline]
 pub fn cancel(ctx: &Ctx, db: usize, key: &[u8]) {
-    LOADS.borrow(ctx).take(db, key);
+    let mut loads = LOADS.borrow(ctx);
+    if !loads.db(db).is_empty() {
+        loads.take(db, &digest(key)[..]);
+    }
 }
 
 pub fn sweep(ctx: &Ctx) {

@@ -47,8 +47,8 @@ fn start() -> std::io::Result<Handle> {
     Ok(handle)
 }
 
-/// Starts the thread if it is not running, so that [`spawn`] cannot fail.
-pub fn runtime(ctx: &Ctx) -> Result<Handle> {
+/// Starts the thread if it is not running.
+fn runtime(ctx: &Ctx) -> Result<Handle> {
     let mut relay = RELAY.borrow(ctx);
     if relay.runtime.is_none() {
         relay.runtime = start().ok();
@@ -119,15 +119,35 @@ pub fn admit(ctx: &Ctx) -> Result<Blocked> {
     Ok(ctx.block())
 }
 
-/// Blocks the caller, and replies with what `job` makes of the network.
+/// Blocks the caller, and replies with what `job` makes of the network. The job runs to its end even if
+/// the caller disconnects.
 pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(
     ctx: &Ctx,
     job: impl FnOnce(Remote) -> F,
 ) -> Result<()> {
+    defer_with(ctx, |net, _| job(net))
+}
+
+/// As [`defer`], for a job that may wait long and is of no use once its caller has gone.
+pub fn defer_while_connected<F: Future<Output = Result<Reply>> + Send + 'static>(
+    ctx: &Ctx,
+    job: impl FnOnce(Remote) -> F,
+) -> Result<()> {
+    defer_with(ctx, |net, caller| {
+        let (job, handle) = futures_util::future::abortable(job(net));
+        caller.on_hang_up(ctx, move || handle.abort());
+        job.map(|outcome| outcome.unwrap_or(Ok(Reply::Null)))
+    })
+}
+
+fn defer_with<F: Future<Output = Result<Reply>> + Send + 'static>(
+    ctx: &Ctx,
+    job: impl FnOnce(Remote, &Blocked) -> F,
+) -> Result<()> {
     let net = link(ctx, ctx.db())?.net();
     let caller = admit(ctx)?;
     stats::RELAYED_CALLS.add();
-    spawn(ctx, job(net), |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
+    spawn(ctx, job(net, &caller), |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
     Ok(())
 }
 

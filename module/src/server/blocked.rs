@@ -8,9 +8,15 @@ use hotsplit::Error;
 use hotsplit::wire::Reply;
 use redis_module::raw;
 
-use super::{Ctx, OK, guarded, load};
+use super::{Ctx, Locked, OK, guarded, load};
 
 static BLOCKED: AtomicUsize = AtomicUsize::new(0);
+
+/// By the address of each caller's handle.
+static ON_HANG_UP: Locked<foldhash::HashMap<usize, Box<dyn FnOnce()>>> = Locked::new();
+
+/// What the main thread is handed: the handle's address, and the reply.
+type Parting = (usize, Reply);
 
 /// A caller that waits for its reply. Dropping it answers too, so that nobody waits for ever.
 pub struct Blocked {
@@ -38,6 +44,19 @@ impl Blocked {
         BLOCKED.load(Relaxed)
     }
 
+    /// Runs `action` if the caller disconnects before it is answered.
+    pub fn on_hang_up(&self, ctx: &Ctx, action: impl FnOnce() + 'static) {
+        extern "C" fn hung_up(ctx: *mut raw::RedisModuleCtx, handle: *mut raw::RedisModuleBlockedClient) {
+            guarded(ctx, |ctx| {
+                let action = ON_HANG_UP.borrow(ctx).remove(&handle.addr());
+                action.into_iter().for_each(|action| action());
+            });
+        }
+        ON_HANG_UP.borrow(ctx).insert(self.handle.addr(), Box::new(action));
+        // SAFETY: the handle is valid, as it has not been unblocked.
+        unsafe { api!(RedisModule_SetDisconnectCallback(self.handle, Some(hung_up))) };
+    }
+
     pub fn reply(mut self, reply: Reply) {
         self.reply = Some(reply);
     }
@@ -51,7 +70,12 @@ impl Drop for Blocked {
             .unwrap_or_else(|| Error::Unknown("a bug in hotsplit ended the call".into()).into());
         BLOCKED.fetch_sub(1, Relaxed);
         // SAFETY: each handle is unblocked once, and `free_reply` takes the box back.
-        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(reply)).cast())) };
+        unsafe {
+            api!(RedisModule_UnblockClient(
+                self.handle,
+                Box::into_raw(Box::<Parting>::new((self.handle.addr(), reply))).cast()
+            ))
+        };
     }
 }
 
@@ -60,16 +84,18 @@ extern "C" fn send_reply(
     _: *mut *mut raw::RedisModuleString,
     _: c_int,
 ) -> c_int {
-    // SAFETY: the private data is the box from `Drop`, which is freed only after this returns.
     guarded(ctx, |ctx| {
-        ctx.reply(unsafe { &*api!(RedisModule_GetBlockedClientPrivateData(ctx.0)).cast::<Reply>() })
+        // SAFETY: the private data is the box from `Drop`, which is freed only after this returns.
+        let (_, reply) = unsafe { &*api!(RedisModule_GetBlockedClientPrivateData(ctx.0)).cast::<Parting>() };
+        ctx.reply(reply);
     });
     OK
 }
 
-extern "C" fn free_reply(_: *mut raw::RedisModuleCtx, reply: *mut c_void) {
+extern "C" fn free_reply(ctx: *mut raw::RedisModuleCtx, parting: *mut c_void) {
     // SAFETY: the server passes the box from `Drop`, once.
-    drop(unsafe { Box::from_raw(reply.cast::<Reply>()) });
+    let parting = unsafe { Box::from_raw(parting.cast::<Parting>()) };
+    guarded(ctx, |ctx| ON_HANG_UP.borrow(ctx).remove(&parting.0));
 }
 
 /// Runs `task` in the server's event loop. Any thread may call this.

@@ -139,7 +139,7 @@ impl Declaration {
         1 + c_int::from(self.parent.is_some())
     }
 
-    fn arity(&self) -> c_int {
+    pub fn arity(&self) -> c_int {
         let required = self.syntax.iter().filter(|syntax| !syntax.starts_with('['));
         let count = self.first_key()
             + required.flat_map(|syntax| syntax.split(' ')).filter(|word| *word != "...").count() as c_int;

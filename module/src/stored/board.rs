@@ -23,21 +23,28 @@ pub fn header(sentinel: &[u8]) -> &[u8] {
     &sentinel[padding(sentinel)..]
 }
 
-fn sentinel(padding: usize, header: &[u8]) -> Vec<u8> {
-    [&vec![0xff; padding.max(MIN_PADDING)], header].concat()
+/// Adds a sentinel with at least this much padding, under a name that no member has.
+fn insert_sentinel(store: &mut impl Store, header: &[u8], padding: usize) {
+    let mut name = [&vec![0xff; padding.max(MIN_PADDING)], header].concat();
+    while store.score(&name).is_some() {
+        name.insert(0, 0xff);
+    }
+    store.set_score(&name, Some(f64::INFINITY));
 }
 
 pub fn add_sentinel(store: &mut impl Store, header: &[u8]) {
     let last = store.with_last_member(padding).unwrap_or(0);
-    store.set_score(&sentinel(last + 1, header), Some(f64::INFINITY));
+    insert_sentinel(store, header, last + 1);
 }
 
-pub fn replace_sentinel(store: &mut impl Store, header: &[u8], min_padding: usize) {
+/// Changes the sentinel's header, its padding, or both.
+pub fn replace_sentinel(store: &mut impl Store, new_header: Option<&[u8]>, new_padding: Option<usize>) {
     let old = store.with_last_member(<[u8]>::to_vec).unwrap_or_default();
-    let new = sentinel(padding(&old).max(min_padding), header);
-    if new != old {
+    let (new_header, new_padding) =
+        (new_header.unwrap_or(header(&old)), new_padding.unwrap_or(padding(&old)));
+    if (new_header, new_padding.max(MIN_PADDING)) != (header(&old), padding(&old)) {
         // In this order the set is never empty, which would delete the key and its expiry.
-        store.set_score(&new, Some(f64::INFINITY));
+        insert_sentinel(store, new_header, new_padding);
         store.set_score(&old, None);
     }
 }
@@ -60,13 +67,31 @@ pub fn score(store: &mut impl Store, member: &[u8]) -> Option<f64> {
     store.score(member).filter(|_| !is_sentinel(store, member))
 }
 
-pub fn put(store: &mut impl Store, member: &[u8], score: f64) {
-    let padding = padding(member);
-    if padding >= MIN_PADDING {
-        let header = store.with_last_member(|sentinel| header(sentinel).to_vec()).unwrap_or_default();
-        replace_sentinel(store, &header, padding + 1);
+/// Sets a member's score, or removes the member.
+pub fn put(store: &mut impl Store, member: &[u8], score: Option<f64>) {
+    let own = padding(member);
+    if own < MIN_PADDING {
+        return store.set_score(member, score);
     }
-    store.set_score(member, Some(score));
+    let sentinels = store.with_last_member(padding).unwrap_or(0);
+    if own >= sentinels && (score == Some(f64::INFINITY) || is_sentinel(store, member)) {
+        replace_sentinel(store, None, Some(own + 1));
+    }
+    store.set_score(member, score);
+    if own < sentinels && score != Some(f64::INFINITY) {
+        trim_sentinel(store);
+    }
+}
+
+/// Every request reads the sentinel, so it keeps no more padding than the last member calls for.
+fn trim_sentinel(store: &mut impl Store) {
+    if store.with_last_member(padding) > Some(MIN_PADDING) {
+        let last = len(store).checked_sub(1).map_or(Ok(Vec::new()), |index| store.rows(index, 1));
+        if let Ok(last) = last {
+            let tied = last.first().filter(|row| row.score == f64::INFINITY);
+            replace_sentinel(store, None, Some(tied.map_or(0, |row| padding(&row.member) + 1)));
+        }
+    }
 }
 
 pub fn serve(part: &mut OpenPart<impl Store>, item: &Item) -> Outcome {
@@ -78,7 +103,7 @@ pub fn serve(part: &mut OpenPart<impl Store>, item: &Item) -> Outcome {
         ItemOp::Add { score, flags } => add(part.store, &item.name, old, score, flags),
         ItemOp::Remove => {
             if old.is_some() {
-                part.store.set_score(&item.name, None);
+                put(part.store, &item.name, None);
             }
             Outcome::Removed(old.is_some())
         }
@@ -100,7 +125,7 @@ fn add(store: &mut impl Store, member: &[u8], old: Option<f64>, given: f64, flag
     }
     let changed = old != Some(score);
     if changed {
-        put(store, member, score);
+        put(store, member, Some(score));
     }
     Outcome::Added { new: old.is_none(), changed, score: Some(score) }
 }
@@ -175,6 +200,7 @@ pub fn cut(store: &mut impl Store, from: &Row, to: &Row) -> Result<u64> {
     let count = position(store, to, true)?.saturating_sub(first);
     if count > 0 {
         store.remove_rows(first, count)?;
+        trim_sentinel(store);
     }
     Ok(count)
 }

@@ -1,6 +1,7 @@
 //! A counter's part: a string of its share, as text of a fixed width, and then the header.
 
-use hotsplit::{Error, Result};
+use hotsplit::Result;
+use hotsplit::manifest::add_within_share;
 
 use super::{Store, damaged, parse};
 
@@ -37,16 +38,6 @@ pub fn set(store: &mut impl Store, value: i128) {
     store.patch_text(&padded(value));
 }
 
-/// No part knows the total, so each stays within an equal share of the 64-bit range.
-pub fn add_within_share(store: &mut impl Store, by: i64, parts: usize) -> Result<()> {
-    let new = value(store)? + i128::from(by);
-    let scaled = new.saturating_mul(parts as i128);
-    if (by > 0 && scaled > i64::MAX.into()) || (by < 0 && scaled < i64::MIN.into()) {
-        let share = i64::MAX / parts as i64;
-        return Err(Error::invalid(format_args!(
-            "increment or decrement would overflow: each part holds at most {share}"
-        )));
-    }
-    set(store, new);
-    Ok(())
+pub fn add(store: &mut impl Store, by: i64, parts: usize) -> Result<()> {
+    add_within_share(value(store)?, by, parts).map(|new| set(store, new))
 }

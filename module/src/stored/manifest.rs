@@ -111,7 +111,6 @@ pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64
         generation,
         vec![home],
     );
-    sub_key.delete();
     key.move_to(sub_key)?;
     let header = Header::new(&manifest, home.id).to_bytes();
     match count {
@@ -153,8 +152,10 @@ pub fn dissolve<S: Store>(
     } else {
         board::remove_sentinel(sub_key);
     }
-    key.delete();
-    if sub_key.shape() != Shape::Missing {
+    // While the slot is migrating, Redis refuses a rename unless both keys exist. So it overwrites the manifest.
+    if sub_key.shape() == Shape::Missing {
+        key.delete();
+    } else {
         sub_key.move_to(key)?;
         key.set_expires_at(expires_at);
     }

@@ -62,7 +62,7 @@ pub trait Store {
     fn expires_at(&mut self) -> Option<i64>;
     fn set_expires_at(&mut self, at: Option<i64>);
     fn delete(&mut self);
-    /// Moves the value and its expiry to a key in the same slot.
+    /// Moves the value and its expiry to a key in the same slot, over whatever is there.
     fn move_to(&mut self, other: &mut Self) -> Result<()>;
 
     fn text(&mut self) -> &[u8];

@@ -41,7 +41,7 @@ fn take(part: &mut OpenPart<impl Store>, name: &[u8]) -> Result<Option<Bytes>> {
         }
         Kind::Stock => stock::take_buyer(part, name),
         Kind::Leaderboard => board::score(part.store, name).map(|score| {
-            part.store.set_score(name, None);
+            board::put(part.store, name, None);
             score_text(score).into()
         }),
     })
@@ -57,7 +57,7 @@ fn put(part: &mut OpenPart<impl Store>, name: &[u8], data: &[u8]) -> Result<()> 
         Kind::Leaderboard => board::put(
             part.store,
             name,
-            parse(data).filter(|score: &f64| !score.is_nan()).ok_or_else(damaged)?,
+            Some(parse(data).filter(|score: &f64| !score.is_nan()).ok_or_else(damaged)?),
         ),
     }
     Ok(())

@@ -146,7 +146,7 @@ impl<'a, S: Store> OpenPart<'a, S> {
                 counter::write(self.store, value, &header);
             }
             Kind::Stock => self.store.set_field(stock::HEADER_FIELD, Some(&header)),
-            Kind::Leaderboard => board::replace_sentinel(self.store, &header, 0),
+            Kind::Leaderboard => board::replace_sentinel(self.store, Some(&header), None),
         }
         Ok(())
     }
@@ -188,8 +188,7 @@ impl<'a, S: Store> OpenPart<'a, S> {
         let takes_new_data = self.manifest.targets().contains(&self.me);
         Ok(match (op, self.manifest.kind) {
             (PartOp::Incr(by), Kind::Counter) if takes_new_data => {
-                counter::add_within_share(self.store, *by, self.manifest.targets().len())
-                    .map(|()| PartReply::Done)?
+                counter::add(self.store, *by, self.manifest.targets().len()).map(|()| PartReply::Done)?
             }
             (PartOp::Restock(units), Kind::Stock) if takes_new_data => {
                 stock::restock(self, *units, world).map(|()| PartReply::Done)?

@@ -14,6 +14,7 @@ pub const HEADER_FIELD: &[u8] = b"#";
 /// Low enough that the sum over all parts fits in 64 bits.
 pub const MAX_UNITS: u64 = 1_000_000_000_000_000;
 const MAX_ORDERS_A_BUYER: usize = 10_000;
+const MAX_ORDER_BYTES_A_BUYER: usize = 1 << 20;
 const MAX_REAPS_A_COMMAND: usize = 256;
 
 /// Part of the stored header.
@@ -122,6 +123,13 @@ impl<'a> Buyer<'a> {
                 "a buyer can have at most {MAX_ORDERS_A_BUYER} orders, released ones included"
             )));
         }
+        if self.orders.iter().chain([&order]).map(|order| order.id.len()).sum::<usize>()
+            > MAX_ORDER_BYTES_A_BUYER
+        {
+            return Err(Error::invalid(format_args!(
+                "a buyer's order ids can take at most {MAX_ORDER_BYTES_A_BUYER} bytes in all"
+            )));
+        }
         self.orders.push(order);
         self.is_changed = true;
         Ok(())
@@ -139,20 +147,39 @@ pub fn reap(part: &mut OpenPart<impl Store>, now_ms: i64) -> Result<()> {
     Ok(())
 }
 
-pub fn serve(
+pub fn serve<'a>(
     part: &mut OpenPart<impl Store>,
-    items: &[Item],
+    items: &'a [Item],
     world: &mut impl World,
 ) -> Result<Vec<Outcome>> {
     if wire::class_of(items) != Class::Read {
         reap(part, world.now_ms())?;
     }
-    Ok(items.iter().map(|item| serve_one(part, item, world).unwrap_or_else(Outcome::Failed)).collect())
+    // Each buyer is read and written once, however many of the items are theirs.
+    let (mut buyers, mut places) = (Vec::with_capacity(items.len()), foldhash::HashMap::default());
+    let mut serve = |item: &'a Item| {
+        let place = match places.get(&item.name) {
+            Some(&place) => place,
+            None => {
+                buyers.push(Buyer::load(part.store, &item.name)?);
+                places.extend((items.len() > 1).then_some((&item.name, buyers.len() - 1)));
+                buyers.len() - 1
+            }
+        };
+        serve_one(part, &mut buyers[place], item, world)
+    };
+    let outcomes = items.iter().map(|item| serve(item).unwrap_or_else(Outcome::Failed)).collect();
+    buyers.into_iter().for_each(|buyer| buyer.save(part));
+    Ok(outcomes)
 }
 
-fn serve_one(part: &mut OpenPart<impl Store>, item: &Item, world: &mut impl World) -> Result<Outcome> {
+fn serve_one(
+    part: &mut OpenPart<impl Store>,
+    buyer: &mut Buyer,
+    item: &Item,
+    world: &mut impl World,
+) -> Result<Outcome> {
     let now_ms = world.now_ms();
-    let mut buyer = Buyer::load(part.store, &item.name)?;
     if let Some(elsewhere) = (!buyer.is_stored).then(|| part.elsewhere(&item.name)).flatten() {
         return Ok(elsewhere);
     }
@@ -160,8 +187,8 @@ fn serve_one(part: &mut OpenPart<impl Store>, item: &Item, world: &mut impl Worl
         return Ok(Outcome::Units(buyer.held(now_ms)));
     }
     buyer.release_due(part, now_ms);
-    let outcome = match &item.op {
-        ItemOp::Claim { order, units, hold_ms } => claim(part, &mut buyer, order, *units, *hold_ms, world),
+    match &item.op {
+        ItemOp::Claim { order, units, hold_ms } => claim(part, buyer, order, *units, *hold_ms, world),
         ItemOp::Confirm { order } => match buyer.find(order).map(|index| &mut buyer.orders[index].state) {
             None => Err(Error::invalid("no such order")),
             Some(State::Released) => Ok(Outcome::Released),
@@ -183,9 +210,7 @@ fn serve_one(part: &mut OpenPart<impl Store>, item: &Item, world: &mut impl Worl
             }
         },
         _ => Err(part.manifest.kind.wrong_type()),
-    };
-    buyer.save(part);
-    outcome
+    }
 }
 
 fn claim(

@@ -1,0 +1,193 @@
+use std::process::Command;
+use std::sync::Arc;
+
+use hotsplit::blocking::Client;
+use hotsplit::wire::{self, Call, Creation, Item, ItemOp, PartOp, Query, Request, Revoke, View, Write};
+use hotsplit_tests::cli::show;
+use hotsplit_tests::load::{ALL_KEYS, Load};
+use hotsplit_tests::{Cli, Cluster, Server, Spec, assert_starts};
+
+use crate::configured;
+
+fn works_throughout(cluster: &Cluster) {
+    Load::start(cluster, &ALL_KEYS, 1).finish_without_errors();
+    assert_eq!(
+        cluster[0].say("HOTSPLIT.CHECK").matches("reachable 1 signed-in 1 version 0").count(),
+        cluster.nodes.len()
+    );
+    assert!(cluster.stat("leases_granted") > 0);
+}
+
+#[test]
+fn requirepass_needs_no_other_setting_and_stays_secret() {
+    let cluster = Spec { replicas: 1, password: Some("hunter2".into()), ..Spec::default() }.start();
+    works_throughout(&cluster);
+    let refusal =
+        Client::connect([format!("redis://:guess123@127.0.0.1:{}", cluster[0].port)]).err().unwrap();
+    assert!(matches!(&refusal, hotsplit::Error::NoPerm(text) if !text.contains("guess123")), "{refusal}");
+    assert!(matches!(
+        Client::connect([format!("redis://127.0.0.1:{}", cluster[0].port)]).err(),
+        Some(hotsplit::Error::NoPerm(_))
+    ));
+    let greetless = Spec {
+        shards: 0,
+        has_module: false,
+        config: "rename-command HELLO \"\"".into(),
+        ..cluster.spec.clone()
+    };
+    let greetless = Server::start(greetless, hotsplit_tests::server::free_port());
+    assert!(!Client::connect([greetless.url()]).err().unwrap().to_string().contains("hunter2"));
+    for node in cluster.running() {
+        let told = node.log() + &node.cli().text("INFO everything") + &node.say("HOTSPLIT.CHECK");
+        assert!(!told.contains("hunter2") && !told.contains("load:"));
+    }
+}
+
+#[test]
+fn tls_with_client_certificates() {
+    let folder = tempfile::tempdir().unwrap();
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    let node = "-subj /CN=node -keyout node.key -out node.crt -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    for rest in ["-subj /CN=authority -keyout ca.key -out ca.crt", node] {
+        let output = Command::new("openssl")
+            .args(format!("{request} {rest}").split(' '))
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    // The first client in a process chooses the TLS provider for the plain connections too.
+    drop(Client::connect([format!("rediss://127.0.0.1:{}", hotsplit_tests::server::free_port())]));
+    let cluster = Spec { replicas: 1, tls: Some(folder.path().into()), ..Spec::default() }.start();
+    works_throughout(&cluster);
+    let anonymous = redis::TlsCertificates { client_tls: None, ..cluster.spec.certificates().unwrap() };
+    assert!(Client::connect_with(cluster.urls(), hotsplit::Options::default().tls(anonymous)).is_err());
+}
+
+#[test]
+fn the_relay_says_what_it_needs_and_needs_no_more() {
+    let cluster = Spec {
+        replicas: 1,
+        config: "user relay on >relay-secret ~* +hotsplit.peer +asking +wait".into(),
+        ..Spec::default()
+    }
+    .start();
+    cluster.everywhere("CONFIG SET hotsplit.peer-user relay hotsplit.peer-password wrong-secret");
+    let mut cli = cluster.cli();
+    let refusal = cli.say("HOTSPLIT.ANY GET k");
+    assert_starts!(refusal, "-NOPERM");
+    assert!(
+        refusal.contains("hotsplit.peer-password")
+            && refusal.contains("+hotsplit.peer")
+            && !refusal.contains("secret")
+    );
+    assert_eq!(cli.say("HOTSPLIT.CHECK").matches("reachable 1 signed-in 0").count(), 6);
+    cluster.everywhere("CONFIG SET hotsplit.peer-password relay-secret");
+    works_throughout(&cluster);
+    cluster[1].ok("CONFIG SET hotsplit.lease-ms 400");
+    assert_eq!(cluster[0].say("HOTSPLIT.CHECK").matches("disagrees [lease-ms=400]").count(), 1);
+}
+
+fn send(cli: &mut Cli, name: &str, request: &Request) -> String {
+    let command = hotsplit::net::peer_command(name.as_bytes(), request);
+    show(
+        &cli.run(
+            &command
+                .args_iter()
+                .map(|word| if let redis::Arg::Simple(word) = word { word } else { b"" })
+                .collect::<Vec<_>>(),
+        ),
+    )
+}
+
+#[test]
+fn no_way_in_widens_a_users_access() {
+    let cluster = configured("");
+    let mut admin = cluster.cli();
+    admin.expect("SET secret s => OK\n HSET open:h f v => 1\n HOTSPLIT.STOCK open:s 9 => OK\n HOTSPLIT.CLAIM open:s ada o => GRANTED");
+    cluster.warm("secret");
+    cluster.everywhere("ACL SETUSER tagged on >pw ~*{a}* ~open:* +@all -hdel -hkeys -hotsplit.release");
+    cluster.everywhere("ACL SETUSER blind on >pw %W~* +@all");
+    cluster.everywhere("ACL SETUSER divided on >pw ~secret +get (~*{a}* +hotsplit.get)");
+    let user = |name| cluster.cli().signed_in(name, "pw");
+    user("tagged").expect(
+        "HOTSPLIT.GET secret#hs{a} => -NOPERM...
+         HOTSPLIT.SET secret#hs{a} x => -NOPERM...
+         HOTSPLIT.READ secret#hs{a} GET => -NOPERM...
+         HOTSPLIT.DEL secret#hs{a} => -NOPERM...
+         HOTSPLIT.INFO secret#hs{a} => -NOPERM...
+         HOTSPLIT.ANY GET secret => -NOPERM...
+         HOTSPLIT.ANY DEL secret => -NOPERM...
+         HOTSPLIT.READ open:h#hs{a} HGET f => v
+         HOTSPLIT.READ open:h#hs{a} HKEYS => -NOPERM...
+         HOTSPLIT.READ open:h HKEYS => -NOPERM...
+         HOTSPLIT.WRITE open:h HDEL f => -NOPERM...
+         HOTSPLIT.ANY WRITE open:h HDEL f => -NOPERM...
+         HOTSPLIT.ANY RELEASE open:s ada o => -NOPERM...
+         HOTSPLIT.PEER MARK => -NOPERM...
+         HOTSPLIT.PEER HELLO => -NOPERM...",
+    );
+    user("blind").expect("HOTSPLIT.SET secret x GET => -NOPERM...\n HOTSPLIT.WRITE secret GETDEL => -NOPERM...\n HOTSPLIT.SET other x => OK");
+    user("divided").expect("HOTSPLIT.GET secret#hs{a} => -NOPERM...");
+
+    let manifest: Arc<hotsplit::manifest::Manifest> =
+        serde_json::from_str(&admin.text("HGET open:s hotsplit:manifest")).unwrap();
+    let part =
+        String::from_utf8(hotsplit::placement::sub_key(b"open:s", manifest.source(b"ada").slot)).unwrap();
+    let release = vec![Item { name: "ada".into(), op: ItemOp::Release { order: "o".into() } }];
+    let forbidden = [
+        ("open:h", Request::Lease { query: Query::Value, holder: None, token: None, max_bytes: 9 }),
+        ("open:h", Request::Write { write: Write::Del, resp3: false }),
+        ("open:s", Request::Swap { from: Some(manifest.version()), to: None, ttl_s: None }),
+        (
+            "open:s",
+            Request::Call {
+                call: Call::Items { items: release.clone(), creation: Creation::default() },
+                max_age_ms: None,
+            },
+        ),
+        (&part, Request::Part(View::Leased(manifest.version()), PartOp::Items(release))),
+        (&part, Request::Part(View::Given(manifest.clone()), PartOp::Restock(5))),
+        ("secret#hs{a}", Request::Call { call: Call::Info, max_age_ms: None }),
+        ("secret#hs{a}", Request::Turn { load_ms: 1 }),
+    ];
+    forbidden
+        .iter()
+        .for_each(|(name, request)| assert_starts!(send(&mut user("tagged"), name, request), "-NOPERM"));
+    let revoke = wire::encode(&Revoke { holder: cluster[0].id(), keys: Vec::new() });
+    assert_starts!(show(&user("tagged").run(&[&b"HOTSPLIT.PEER"[..], b"REVOKE", &revoke])), "-NOPERM");
+    admin.expect("GET secret => s\n HGET open:h f => v\n HOTSPLIT.COUNT open:s => 8");
+
+    // A check that passed for one user, or before a change, counts for no other.
+    let (holder, read) = (&cluster[cluster.owner("{a}")], "HOTSPLIT.GET secret#hs{a}");
+    let replies = holder.cli().pipeline([read, read, "AUTH tagged pw", read]);
+    assert!(replies[1] == "s" && replies[3].starts_with("-NOPERM"), "{replies:?}");
+    let mut tagged = holder.cli().signed_in("tagged", "pw");
+    tagged.expect("HOTSPLIT.READ open:h#hs{a} HGET f => v");
+    holder.ok("ACL SETUSER tagged resetkeys ~*{a}*");
+    tagged.expect("HOTSPLIT.READ open:h#hs{a} HGET f => -NOPERM...");
+}
+
+#[test]
+fn the_client_works_for_a_user_with_exact_keys_and_few_commands() {
+    let cluster = configured("");
+    cluster.everywhere("ACL SETUSER app on >pw ~page ~n +hotsplit.get +hotsplit.set +hotsplit.incrby +hotsplit.count +hotsplit.peer +cluster|slots +asking");
+    let client = Client::connect([format!("redis://app:pw@127.0.0.1:{}", cluster[0].port)]).unwrap();
+    client.set("page", "v").unwrap();
+    for count in 1..100 {
+        client.counter("n").incr(1).unwrap();
+        assert_eq!((client.get("page"), client.counter("n").total()), (Ok("v".to_string()), Ok(Some(count))));
+    }
+    assert!(matches!(client.get::<String>("other"), Err(hotsplit::Error::NoPerm(_))));
+}
+
+#[test]
+fn commands_join_the_categories_where_the_server_allows() {
+    let server = Server::standalone("");
+    let (reads, writes) = (
+        server.say("COMMAND INFO hotsplit.get hotsplit.any|zrank"),
+        server.say("COMMAND INFO hotsplit.set hotsplit.any|claim"),
+    );
+    let expected = if server.redis_version() >= (7, 2) { 2 } else { 0 };
+    assert_eq!((reads.matches("@read").count(), writes.matches("@write").count()), (expected, expected));
+}

@@ -1,0 +1,50 @@
+//! End-to-end tests. Each owns its servers; `HOTSPLIT_SERVER` chooses their program.
+
+mod access;
+mod any_type;
+mod bad_input;
+mod balancer;
+mod boards;
+mod client;
+mod counters;
+mod crashes;
+mod limits;
+mod loading;
+mod local_cache;
+mod placement;
+mod plain_writes;
+mod reshards;
+mod resplits;
+mod servers;
+mod split_faults;
+mod stock;
+mod values;
+
+use std::sync::Arc;
+
+use hotsplit_tests::proxy::Tap;
+use hotsplit_tests::{Cluster, Spec};
+
+/// Far longer than anything takes on a busy machine, so that a lease running out explains nothing.
+const LONG_LEASE: &str = "hotsplit.lease-ms 3000";
+
+fn configured(config: &str) -> Cluster {
+    Spec { config: config.into(), ..Spec::default() }.start()
+}
+
+/// A cluster that fails over within seconds.
+fn quick_to_fail_over() -> Spec {
+    Spec { replicas: 1, node_timeout_ms: 2500, ..Spec::default() }
+}
+
+fn proxied(spec: Spec) -> (Cluster, Arc<Tap>) {
+    let tap = Arc::new(Tap::default());
+    (Spec { tap: Some(tap.clone()), ..spec }.start(), tap)
+}
+
+/// Names that belong to this row of a plan of three.
+fn names_in_row(row: usize) -> impl Iterator<Item = String> {
+    (0..)
+        .map(|number| format!("name{number}"))
+        .filter(move |name| hotsplit::placement::row_of_member(name.as_bytes(), 3) == row)
+}
