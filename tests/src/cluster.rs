@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hotsplit::placement::{SLOTS, slot};
 use hotsplit::topology::Topology;
@@ -119,8 +120,12 @@ impl Cluster {
                 text.lines().filter(|line| !line.contains("fail") || line.contains("fail?")).map(line);
             lines.collect::<std::collections::BTreeSet<_>>()
         };
+        let mut report_at = Some(Instant::now() + crate::PATIENCE * 3 / 4);
         eventually("the nodes agree", || {
             let views: Vec<_> = self.running().map(roles).collect();
+            if report_at.take_if(|at| Instant::now() > *at).is_some() {
+                eprintln!("the nodes' views: {:#?}", views.iter().collect::<std::collections::BTreeSet<_>>());
+            }
             let is_ready = |node: &Server| {
                 node.cli().text("CLUSTER INFO").contains("cluster_state:ok")
                     && node.info("replication", "master_link_status") != "down"

@@ -19,7 +19,7 @@ impl Haproxy {
         let servers: String =
             cluster.running().map(|node| format!("  server n{0} 127.0.0.1:{0}\n", node.port)).collect();
         let head = format!(
-            "global\n  maxconn 100\n  nbthread 1\nlisten redis\n  bind 127.0.0.1:{port}\n  balance roundrobin\n"
+            "global\n  maxconn 400\n  nbthread 1\nlisten redis\n  bind 127.0.0.1:{port}\n  balance roundrobin\n"
         );
         std::fs::write(&config, head + timeouts + &servers).unwrap();
         // Debian puts it where only root's PATH looks.

@@ -53,3 +53,8 @@ macro_rules! assert_starts {
         assert!(reply.starts_with(start), "expected `{start}...` from {}, got `{reply}`", stringify!($reply));
     }};
 }
+
+/// Runs the Rust examples of the manual.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/stock.md"), include_str!("../../docs/leaderboards.md"))]
+struct Manual;

@@ -86,11 +86,23 @@ impl Handle {
 
     /// A read of all parts, from the cache if the client accepts an age.
     pub async fn read<T>(&self, call: Call, take: impl FnOnce(&Answer) -> Option<T>) -> Result<T> {
+        // No Redis command has an empty name, so this is unlike the name of any value's read.
+        let name = Name::default().with(&self.key).with(b"").with(&wire::encode(&call));
         let taken = match self.client.max_age {
-            None => take(&self.run(call).await?),
+            None => {
+                let make_run = || {
+                    let (shared, key) = (self.shared().clone(), self.key.clone());
+                    move |callers: Vec<()>, started| {
+                        let (shared, key, call) = (shared.clone(), key.clone(), call.clone());
+                        async move {
+                            vec![shared.run(&key, &call, None, started).await.map(Arc::new); callers.len()]
+                        }
+                        .boxed()
+                    }
+                };
+                take(&*self.shared().gathers.submit(&name, (), Instant::now(), make_run).await?)
+            }
             Some(max_age) => {
-                // No Redis command has an empty name, so this is unlike the name of any value's read.
-                let name = Name::default().with(&self.key).with(b"").with(&wire::encode(&call));
                 let fetch =
                     || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
                 match &self.shared().cached(&self.key, &name, max_age, fetch).await?.content {

@@ -9,7 +9,12 @@ use std::time::{Duration, Instant};
 
 const CELLS: usize = 1 << 14;
 const WINDOW: Duration = Duration::from_millis(250);
-/// Counts halve with each window, so this takes about 16 uses a second.
+/// A window also ends after this many uses of any key. A key that is a small share of the traffic
+/// unbalances no shard, and its copies would cost more to renew than they save.
+const USES_A_WINDOW: u64 = 512;
+/// Each thread reports its uses this many at a time, which keeps threads off each other's cache line.
+const USES_A_REPORT: u64 = 32;
+/// Counts halve with each window, so this takes about 16 uses a second, and 1% of all uses.
 const HOT_USES: u64 = 8;
 const MAX_USES: u64 = 32;
 
@@ -24,13 +29,14 @@ struct Cell {
 
 pub struct Heat {
     origin: Instant,
+    uses: AtomicU64,
     hasher: foldhash::quality::RandomState,
     cells: Box<[Cell]>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Mark<'a> {
-    origin: Instant,
+    heat: &'a Heat,
     cell: &'a Cell,
     hash: u64,
 }
@@ -38,20 +44,25 @@ pub struct Mark<'a> {
 impl Heat {
     pub fn new() -> Self {
         let cells = std::iter::repeat_with(Cell::default).take(CELLS).collect();
-        Self { origin: Instant::now(), hasher: Default::default(), cells }
+        Self { origin: Instant::now(), uses: AtomicU64::new(0), hasher: Default::default(), cells }
     }
 
     pub fn of(&self, key: &[u8]) -> Mark<'_> {
         let hash = self.hasher.hash_one(key);
-        Mark { origin: self.origin, cell: &self.cells[hash as usize % CELLS], hash }
+        Mark { heat: self, cell: &self.cells[hash as usize % CELLS], hash }
     }
 }
 
 impl<'a> Mark<'a> {
     /// Counts a use, and tells whether the key is hot.
     pub fn touch(self, now: Instant) -> bool {
-        let window =
-            (now.saturating_duration_since(self.origin).as_millis() / WINDOW.as_millis()) as u64 & 0xff_ffff;
+        thread_local!(static UNREPORTED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
+        if UNREPORTED.replace((UNREPORTED.get() + 1) % USES_A_REPORT) == 0 {
+            self.heat.uses.fetch_add(USES_A_REPORT, Relaxed);
+        }
+        let window = (self.nanos(now) / WINDOW.as_nanos() as u64
+            + self.heat.uses.load(Relaxed) / USES_A_WINDOW)
+            & 0xff_ffff;
         let old = self.cell.usage.load(Relaxed);
         let idle_windows = window.abs_diff(old >> 8 & 0xff_ffff).min(8);
         let uses = (old & 0xff) >> idle_windows;
@@ -83,7 +94,7 @@ impl<'a> Mark<'a> {
     }
 
     fn nanos(self, moment: Instant) -> u64 {
-        moment.saturating_duration_since(self.origin).as_nanos() as u64
+        moment.saturating_duration_since(self.heat.origin).as_nanos() as u64
     }
 }
 
@@ -104,7 +115,10 @@ mod tests {
         let (heat, now) = (Heat::new(), Instant::now());
         for cold in 0..200_000_u32 {
             assert!(!heat.of(&cold.to_le_bytes()).touch(now));
-            if cold % 100 == 0 {
+            if cold % 500 == 0 {
+                assert!(!heat.of(b"lukewarm").touch(now));
+            }
+            if cold % 20 == 0 {
                 assert!(heat.of(b"hot").touch(now) || cold < 2000);
             }
         }

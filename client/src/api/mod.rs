@@ -28,7 +28,7 @@ pub use self::stock::{Claim, ClaimOptions, Confirm, Stock};
 use crate::manifest::Manifest;
 use crate::net::{Lane, Merger, Remote, Route, Router};
 use crate::placement::{parse_sub_key, slot};
-use crate::wire::{Item, Outcome};
+use crate::wire::{Answer, Item, Outcome};
 use crate::{Error, Result};
 
 const MAX_MANIFESTS_CACHED: usize = 10_000;
@@ -54,6 +54,7 @@ struct Shared {
     cache: cache::Cache,
     manifests: quick_cache::sync::Cache<Vec<u8>, Arc<Manifest>>,
     reads: Arc<Merger<(), Arc<Value>>>,
+    gathers: Arc<Merger<(), Arc<Answer>>>,
     sets: Arc<Merger<Cmd, ()>>,
     increments: Arc<Merger<i64, ()>>,
     items: Arc<Merger<Item, Outcome>>,
@@ -92,6 +93,7 @@ assert!(!client.del("doc:connect-with").await?);"#)]
             cache: cache::Cache::new(options.cache_bytes),
             manifests: quick_cache::sync::Cache::new(MAX_MANIFESTS_CACHED),
             reads: Arc::default(),
+            gathers: Arc::default(),
             sets: Arc::default(),
             increments: Arc::default(),
             items: Arc::default(),

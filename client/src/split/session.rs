@@ -54,7 +54,11 @@ pub fn lost(part: Part) -> Error {
 
 impl<N: Net> Session<'_, N> {
     pub fn any_part(&self, near: Option<u16>) -> Part {
-        let targets = self.manifest.targets();
+        let manifest = &self.manifest;
+        // Not a part that is joining: a failover may yet take back the manifest by which readers include it.
+        let staying: Vec<Part> =
+            manifest.next.iter().filter(|part| manifest.parts.contains(part)).copied().collect();
+        let targets = if staying.is_empty() { manifest.targets() } else { &staying };
         let topology = self.net.topology();
         let nearby = near.and_then(|slot| {
             targets.iter().find(|part| topology.owner_index(part.slot) == topology.owner_index(slot))

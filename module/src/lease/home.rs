@@ -77,6 +77,10 @@ impl<W> Home<W> {
             Some(_) => self.keys.entry(key.to_vec()).or_default(),
             None => self.keys.get_mut(key)?,
         };
+        if strangers.is_none() {
+            // This may be the key leaving or arriving, and what was cleared before it left no longer counts.
+            leased.cleared_until = 0;
+        }
         let mut holders = std::mem::take(&mut leased.holders);
         holders.retain(|&(_, until)| until > now);
         if let Some(Strangers { nodes, until }) = strangers.filter(|_| !leased.is_everywhere) {

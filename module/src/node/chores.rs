@@ -68,8 +68,7 @@ struct Chores {
 static CHORES: Locked<Chores> = Locked::new();
 
 pub fn add(ctx: &Ctx, db: usize, key: &[u8], chore: Chore) {
-    let flags = ctx.flags();
-    if flags.is_replica() || flags.is_loading() {
+    if ctx.flags().is_following() {
         return;
     }
     if count(ctx) >= MAX_QUEUED {

@@ -62,7 +62,7 @@ pub fn key_changed(ctx: &Ctx, db: usize, event: &[u8], key: &[u8]) {
             }
         }
         b"loaded" => _ = probe(ctx, key),
-        b"hset" => _ = (ctx.flags().is_replica() || ctx.flags().is_loading()) && probe(ctx, key),
+        b"hset" => _ = ctx.flags().is_following() && probe(ctx, key),
         // The parts stay, so that renaming it back loses nothing.
         b"rename_from" | b"move_from" => _ = forget(ctx, db, key),
         _ => {

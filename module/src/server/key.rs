@@ -9,7 +9,7 @@ use redis_module::raw;
 use smallvec::SmallVec;
 
 use super::word::{OwnedWord, Word};
-use super::{Ctx, OK};
+use super::{Ctx, Locked, OK};
 use crate::stored::{Scanned, Shape, Store, score_text};
 
 const NO_EXPIRY: i64 = raw::REDISMODULE_NO_EXPIRE as i64;
@@ -74,8 +74,8 @@ impl<'a> Key<'a> {
     }
 
     fn replicate(&mut self, command: &'static CStr, arguments: impl IntoIterator<Item = OwnedWord>) {
-        let is_variadic = [c"HSET", c"HDEL", c"ZADD", c"ZREM"].contains(&command);
-        if !is_variadic || self.pending != Some(command) {
+        let is_variadic = || [c"HSET", c"HDEL", c"ZADD", c"ZREM"].contains(&command);
+        if self.pending != Some(command) || !is_variadic() {
             self.flush();
         }
         self.pending = Some(command);
@@ -218,7 +218,9 @@ impl Store for Key<'_> {
 
     fn patch_text(&mut self, start: &[u8]) {
         self.text_mut()[..start.len()].copy_from_slice(start);
-        self.replicate(c"SETRANGE", [OwnedWord::new(b"0"), OwnedWord::new(start)]);
+        static ZERO: Locked<Option<OwnedWord>> = Locked::new();
+        let offset = OwnedWord::share(ZERO.borrow(self.ctx).get_or_insert_with(|| OwnedWord::new(b"0")));
+        self.replicate(c"SETRANGE", [offset, OwnedWord::new(start)]);
     }
 
     fn with_field<T>(&mut self, name: &[u8], read: impl FnOnce(&[u8]) -> T) -> Option<T> {

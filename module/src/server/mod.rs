@@ -63,6 +63,11 @@ impl Flags {
         self.0 & (raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING) != 0
     }
 
+    /// Whether its writes come from a primary or a file, and not from its own commands.
+    pub fn is_following(self) -> bool {
+        self.is_replica() || self.is_loading()
+    }
+
     pub fn can_block(self) -> bool {
         let forbidding = raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
             | raw::REDISMODULE_CTX_FLAGS_LUA

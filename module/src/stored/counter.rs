@@ -26,7 +26,10 @@ pub fn value(store: &mut impl Store) -> Result<i128> {
     store
         .text()
         .get(..WIDTH)
-        .and_then(|text| parse(text.split(|&byte| byte == b' ').next()?))
+        .and_then(|text| {
+            let digits = text.split(|&byte| byte == b' ').next()?;
+            parse::<i64>(digits).map(i128::from).or_else(|| parse(digits))
+        })
         .ok_or_else(damaged)
 }
 

@@ -268,6 +268,9 @@ pub fn apply(
             }
             PartReply::Done
         }
+        PartOp::Incr(by) if is_settled_counter(store, manifest, slot) => {
+            counter::add(store, by, manifest.parts.len()).map(|()| PartReply::Done)?
+        }
         _ => {
             let mut part = match OpenPart::open(store, manifest, slot)? {
                 Ok(part) => part,
@@ -288,6 +291,17 @@ pub fn apply(
         }
     };
     Ok(Response::Part(Transit::default(), reply))
+}
+
+/// Whether an increment needs no more of the header than its first fields, which is much the cheaper.
+fn is_settled_counter(store: &mut impl Store, manifest: &Manifest, slot: u16) -> bool {
+    let Some([FORMAT, body @ ..]) = counter::header(store).and_then(|header| header.strip_prefix(MAGIC))
+    else {
+        return false;
+    };
+    let is_current =
+        |[id, _, _, epoch]: [u64; 4]| epoch == manifest.epoch && manifest.parts.contains(&Part { slot, id });
+    manifest.kind == Kind::Counter && !manifest.moving && postcard::from_bytes(body).is_ok_and(is_current)
 }
 
 fn create(

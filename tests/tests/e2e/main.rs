@@ -18,6 +18,7 @@ mod resplits;
 mod servers;
 mod split_faults;
 mod stock;
+mod stored_format;
 mod values;
 
 use std::sync::Arc;

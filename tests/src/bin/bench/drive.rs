@@ -1,8 +1,10 @@
 //! Callers that each make one call at a time: tasks, or threads.
 
+use std::pin::Pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use hotsplit::placement::slot;
@@ -20,6 +22,21 @@ const TIMED_EVERY: u64 = 16;
 /// One thread for the application, which leaves the other core to the servers.
 pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+
+/// Lets a task be spawned as an application spawns it, though Rust cannot name an async closure's future to
+/// require `Send` of it. A `LocalSet` would schedule the tasks apart from their connections.
+struct OnOneThread<F>(Pin<Box<F>>);
+
+// SAFETY: it is spawned, polled to its end and dropped by the one thread that is driving `RUNTIME`.
+unsafe impl<F> Send for OnOneThread<F> {}
+
+impl<F: Future> Future for OnOneThread<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<F::Output> {
+        self.0.as_mut().poll(context)
+    }
+}
 
 fn sum(tallies: Vec<Tally>) -> Tally {
     Tally {
@@ -54,13 +71,14 @@ pub fn tasks_of<'a, C: Clone + 'static>(
 ) -> Side<'a> {
     Box::new(move |duration| {
         let is_over = stop_after(duration);
-        let local = tokio::task::LocalSet::new();
         let spawn = |mut caller: C| {
             let (call, is_over) = (call.clone(), is_over.clone());
-            local.spawn_local(async move { repeat(&mut caller, || is_over.load(Relaxed), call).await })
+            RUNTIME.spawn(OnOneThread(Box::pin(async move {
+                repeat(&mut caller, || is_over.load(Relaxed), call).await
+            })))
         };
         let running: Vec<_> = callers.iter().cloned().map(spawn).collect();
-        sum(local.block_on(&RUNTIME, futures_util::future::try_join_all(running)).unwrap())
+        sum(RUNTIME.block_on(futures_util::future::try_join_all(running)).unwrap())
     })
 }
 
@@ -130,4 +148,10 @@ impl Plain {
     pub fn to(&mut self, key: &str) -> &mut MultiplexedConnection {
         &mut self.connections[self.owners[usize::from(slot(key.as_bytes()))]]
     }
+}
+
+pub fn cluster_connection(cluster: &Cluster) -> redis::cluster_async::ClusterConnection {
+    RUNTIME
+        .block_on(redis::cluster::ClusterClient::new(cluster.urls()).unwrap().get_async_connection())
+        .unwrap()
 }

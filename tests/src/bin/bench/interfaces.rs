@@ -7,7 +7,7 @@ use redis::AsyncConnectionConfig;
 
 use crate::drive::{self, Plain, RUNTIME, tasks, tasks_of, threads};
 use crate::jobs::{Async, Blocking, Data, Job};
-use crate::raw::{self, DEPTH};
+use crate::raw::{self, LONE, PIPELINED, Shape};
 use crate::report::Metric::Throughput;
 use crate::report::{Bench, Side, Target};
 use crate::scaling::counted;
@@ -45,30 +45,22 @@ pub fn run(bench: &mut Bench) {
     for job in JOBS {
         let (calls, total) = (Cell::new(0), || cluster.cli().query::<u64>("HOTSPLIT.COUNT counter"));
         let before = total();
-        let mut compare = |interface: &str, target, ours: Side, name: &str, theirs: Side| {
-            let case = format!("{}: {interface}", job.title());
-            bench.compare(
-                &case,
-                &cluster.nodes,
-                Throughput,
-                counted(ours, &calls),
-                vec![(name, target, theirs)],
-            );
-        };
-        for (interface, depth) in [("raw", 1), ("raw, pipelined", DEPTH)] {
-            // A pipeline of calls that each wait for all parts is no quicker, and would overrun the sample.
-            let depth = if matches!(job, Job::Total | Job::Rank | Job::FirstPage | Job::DeepPage) {
-                depth.min(8)
-            } else {
-                depth
+        let mut compare =
+            |interface: &str, ours: Side<'static>, others: Vec<(&str, Target, Side<'static>)>| {
+                let case = format!("{}: {interface}", job.title());
+                bench.compare(&case, &cluster.nodes, Throughput, counted(ours, &calls), others);
             };
-            let plain = raw::side(depth, [data.plain_lane(&cluster, job, "")]);
+        // A pipeline of calls that each wait for all parts is no quicker, and would overrun the sample.
+        let gathers = matches!(job, Job::Total | Job::Rank | Job::FirstPage | Job::DeepPage);
+        for (interface, shape) in [
+            ("raw, 1", LONE),
+            ("raw, pipelined", if gathers { Shape { depth: 4, ..PIPELINED } } else { PIPELINED }),
+        ] {
+            let plain = raw::side(shape, [data.plain_lane(&cluster, job, "")]);
             compare(
                 interface,
-                Target::None,
-                raw::side(depth, data.our_lanes(&cluster, job)),
-                "one key",
-                plain,
+                raw::side(shape, data.our_lanes(&cluster, job)),
+                vec![("one key", Target::None, plain)],
             );
         }
         for count in [1, 64, 512] {
@@ -79,13 +71,17 @@ pub fn run(bench: &mut Bench) {
                 (Job::Claim, 512) => Target::AtLeast(2.0),
                 _ => Target::None,
             };
-            compare(
-                &format!("async, {count}"),
-                target,
-                our_tasks(&cluster, data, job, count),
-                "redis-rs",
-                plain_tasks(&cluster, data, job, count),
-            );
+            let mut others = vec![("redis-rs", target, plain_tasks(&cluster, data, job, count))];
+            if count == 512 && !matches!(target, Target::None) {
+                let side =
+                    tasks(count, drive::cluster_connection(&cluster), async move |connection, number| {
+                        job.check_plain(
+                            data.plain_command(job, number).query_async(connection).await.unwrap(),
+                        )
+                    });
+                others.push(("redis-rs cluster client", target, side));
+            }
+            compare(&format!("async, {count}"), our_tasks(&cluster, data, job, count), others);
         }
         for count in [1, 64] {
             let ours = threads(vec![Blocking::new(cluster.client()); count], move |ours, number| {
@@ -101,7 +97,7 @@ pub fn run(bench: &mut Bench) {
             } else {
                 Target::None
             };
-            compare(&format!("blocking, {count}"), target, ours, "redis-rs", plain);
+            compare(&format!("blocking, {count}"), ours, vec![("redis-rs", target, plain)]);
         }
         assert_eq!(total() - before, if job == Job::Increment { calls.get() } else { 0 });
     }

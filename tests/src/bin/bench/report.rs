@@ -108,13 +108,13 @@ impl Bench {
     }
 
     /// Samples hotsplit and each alternative in turn, so that noise falls on all alike.
-    pub fn compare<'a>(
+    pub fn compare<'a, 'b: 'a>(
         &mut self,
         case: &str,
         servers: &[Server],
         metric: Metric,
         ours: Side<'a>,
-        others: Vec<(&str, Target, Side<'a>)>,
+        others: Vec<(&str, Target, Side<'b>)>,
     ) {
         if !self.wants(case) {
             return;
@@ -125,7 +125,10 @@ impl Bench {
             if metric == Metric::Capacity { duration * (1 + servers.len() as u32 / 12) } else { duration };
         let (labels, others): (Vec<_>, Vec<_>) =
             others.into_iter().map(|(name, target, side)| ((name, target), side)).unzip();
-        let mut sides: Vec<_> = std::iter::once(ours).chain(others).map(|side| (side, Vec::new())).collect();
+        let mut sides: Vec<_> = std::iter::once(ours)
+            .chain(others.into_iter().map(|side| side as Side<'a>))
+            .map(|side| (side, Vec::new()))
+            .collect();
         for _ in 0..rounds {
             for (side, samples) in &mut sides {
                 side(duration / 4);

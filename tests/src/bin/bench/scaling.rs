@@ -1,14 +1,14 @@
 //! Capacity against the number of shards, and the cost of one call to a server.
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hotsplit_tests::cli::Wire;
 use hotsplit_tests::haproxy::Haproxy;
 use hotsplit_tests::{Cluster, Spec};
 
 use crate::jobs::{Data, Job, VALUE, id};
-use crate::raw::{self, DEPTH, Lane};
+use crate::raw::{self, CROWD, Lane, PIPELINED, Shape};
 use crate::report::Metric::{Capacity, Latency, ServerCpu};
 use crate::report::{Bench, Side, Tally, Target};
 
@@ -37,8 +37,12 @@ pub fn run(bench: &mut Bench) {
     overhead(bench);
 }
 
-fn one_key<'a>(cluster: &Cluster, data: Data, job: Job) -> Side<'a> {
-    raw::side(DEPTH, [data.plain_lane(cluster, job, "")])
+fn one_key<'a>(shape: Shape, cluster: &Cluster, data: Data, job: Job) -> Side<'a> {
+    raw::side(shape, [data.plain_lane(cluster, job, "")])
+}
+
+fn times(share: f64, shards: usize) -> Target {
+    if shards <= 12 { Target::AtLeast(share * shards as f64) } else { Target::None }
 }
 
 /// Adds up the calls that a side makes.
@@ -52,76 +56,90 @@ pub fn counted<'a>(mut side: Side<'a>, calls: &'a Cell<u64>) -> Side<'a> {
 
 fn capacities(bench: &mut Bench, cluster: &Cluster, data: Data) {
     let shards = cluster.nodes.len();
-    let times = |share: f64| if shards <= 12 { Target::AtLeast(share * shards as f64) } else { Target::None };
-    let ours = |job| raw::side(DEPTH, data.our_lanes(cluster, job));
-    let by_hand =
-        |job| raw::side(DEPTH, (1..=10).map(|copy| data.plain_lane(cluster, job, &format!(":{copy}"))));
-    let case = |job: Job| format!("{}, {shards} shards", job.title());
-
     let over_recipe = [(12, 2.5), (24, 5.0)]
         .iter()
         .find(|target| target.0 == shards)
         .map_or(Target::None, |target| Target::AtLeast(target.1));
-    let others = vec![
-        (ONE_KEY, times(0.9), one_key(cluster, data, Job::Get)),
-        (TEN_COPIES, over_recipe, by_hand(Job::Get)),
+    let jobs = [
+        (Job::Get, 0.9, "counter", 0),
+        (Job::Increment, 0.85, "counter", 1),
+        (Job::Claim, 0.85, "stock", -1),
     ];
-    bench.compare(&read_case(shards), &cluster.nodes, Capacity, ours(Job::Get), others);
-    if shards == 6 {
-        bench.compare(
-            &case(Job::Read),
-            &cluster.nodes,
-            Capacity,
-            ours(Job::Read),
-            vec![(ONE_KEY, times(0.9), one_key(cluster, data, Job::Read))],
-        );
-    }
-    for (job, key, sign) in [(Job::Increment, "counter", 1), (Job::Claim, "stock", -1)] {
+    for (job, share, key, change) in jobs.into_iter().take(if shards <= 12 { 3 } else { 1 }) {
         let count = || cluster.cli().query::<i64>(&format!("HOTSPLIT.COUNT {key}"));
         let (calls, before) = (Cell::new(0), count());
-        let others = vec![
-            (ONE_KEY, times(0.85), one_key(cluster, data, job)),
-            ("ten buckets", Target::None, by_hand(job)),
-        ];
-        bench.compare(&case(job), &cluster.nodes, Capacity, counted(ours(job), &calls), others);
-        assert_eq!(count() - before, sign * calls.get() as i64);
+        let by_hand =
+            raw::side(CROWD, (1..=10).map(|copy| data.plain_lane(cluster, job, &format!(":{copy}"))));
+        let by_hand = if job == Job::Get {
+            (TEN_COPIES, over_recipe, by_hand)
+        } else {
+            ("ten buckets", Target::None, by_hand)
+        };
+        let others = vec![(ONE_KEY, times(share, shards), one_key(CROWD, cluster, data, job)), by_hand];
+        let ours = counted(raw::side(CROWD, data.our_lanes(cluster, job)), &calls);
+        bench.compare(&format!("{}, {shards} shards", job.title()), &cluster.nodes, Capacity, ours, others);
+        assert_eq!(count() - before, change * calls.get() as i64);
     }
-    boards(bench, cluster, data);
+    let mut beside_one_key = |job: Job, shape, suffix, target| {
+        let (case, plain) =
+            (format!("{}, {shards} shards{suffix}", job.title()), one_key(shape, cluster, data, job));
+        bench.compare(
+            &case,
+            &cluster.nodes,
+            Capacity,
+            raw::side(shape, data.our_lanes(cluster, job)),
+            vec![(ONE_KEY, target, plain)],
+        );
+    };
+    if shards == 6 {
+        beside_one_key(Job::Read, CROWD, "", times(0.9, shards));
+        for job in [Job::Get, Job::Read, Job::Increment, Job::Claim, Job::Score] {
+            beside_one_key(job, PIPELINED, ", pipelined", Target::None);
+        }
+    }
+    if shards <= 12 {
+        boards(bench, cluster, data);
+    }
 }
 
 pub fn boards(bench: &mut Bench, cluster: &Cluster, data: Data) {
     let shards = cluster.nodes.len();
-    let times = |share: f64| if shards <= 12 { Target::AtLeast(share * shards as f64) } else { Target::None };
     let case = |job: Job| format!("{}, {} members, {shards} shards", job.title(), data.members);
-    let ours = |job| raw::side(DEPTH, data.our_lanes(cluster, job));
+    let ours = |shape, job| raw::side(shape, data.our_lanes(cluster, job));
+    let plain = |shape, job| one_key(shape, cluster, data, job);
     bench.compare(
         &case(Job::Score),
         &cluster.nodes,
         Capacity,
-        ours(Job::Score),
-        vec![(ONE_KEY, times(0.85), one_key(cluster, data, Job::Score))],
+        ours(CROWD, Job::Score),
+        vec![(ONE_KEY, times(0.85, shards), plain(CROWD, Job::Score))],
     );
 
-    // Each pipeline of reads has a tenth as many updates beside it.
+    // The reads have a tenth as many updates beside them.
+    let few = Shape { connections: CROWD.connections / 10, ..CROWD };
     let with_updates = |mut reads: Side<'static>, mut updates: Side<'static>| -> Side {
         Box::new(move |duration| {
             let (began, mut all) = (Instant::now(), Tally::default());
             while began.elapsed() < duration {
-                let once = std::time::Duration::ZERO;
-                let tally = (updates(once), reads(once)).1;
+                updates(Duration::ZERO);
+                let tally = reads(Duration::ZERO);
                 all.calls += tally.calls;
                 all.latencies.extend(tally.latencies);
             }
             all
         })
     };
-    let our_top = with_updates(
-        raw::side(DEPTH / 2, data.our_lanes(cluster, Job::Top)),
-        raw::side(DEPTH / 20, data.our_lanes(cluster, Job::Score)),
+    let (our_top, plain_top) = (
+        with_updates(ours(CROWD, Job::Top), ours(few, Job::Score)),
+        with_updates(plain(CROWD, Job::Top), plain(few, Job::Score)),
     );
-    let plain = |depth, job| raw::side(depth, [data.plain_lane(cluster, job, "")]);
-    let plain_top = with_updates(plain(DEPTH / 2, Job::Top), plain(DEPTH / 20, Job::Score));
-    bench.compare(&case(Job::Top), &cluster.nodes, Capacity, our_top, vec![(ONE_KEY, times(1.0), plain_top)]);
+    bench.compare(
+        &case(Job::Top),
+        &cluster.nodes,
+        Capacity,
+        our_top,
+        vec![(ONE_KEY, times(1.0, shards), plain_top)],
+    );
 }
 
 fn costs(bench: &mut Bench, cluster: &Cluster, data: Data) {
@@ -131,9 +149,11 @@ fn costs(bench: &mut Bench, cluster: &Cluster, data: Data) {
         (Job::Claim, "Lua script", &[0.7]),
     ];
     for (job, plain, targets) in jobs {
-        let ours = raw::side(DEPTH, data.our_lanes(cluster, job).into_iter().skip(1).take(1));
-        let others =
-            targets.iter().map(|&most| (plain, Target::AtMost(most), one_key(cluster, data, job))).collect();
+        let ours = raw::side(PIPELINED, data.our_lanes(cluster, job).into_iter().skip(1).take(1));
+        let others = targets
+            .iter()
+            .map(|&most| (plain, Target::AtMost(most), one_key(PIPELINED, cluster, data, job)))
+            .collect();
         bench.compare(
             &format!("{}, server CPU, pipelined", job.title()),
             &cluster.nodes,
@@ -187,8 +207,8 @@ fn costs(bench: &mut Bench, cluster: &Cluster, data: Data) {
 
 fn balancer(bench: &mut Bench, cluster: &Cluster, data: Data) {
     let haproxy = Haproxy::start(cluster);
-    let ours = raw::side(DEPTH, (0..6).map(|_| Lane::fixed(haproxy.port, "$100", "HOTSPLIT.ANY GET value")));
-    let plain = (ONE_KEY, Target::AtLeast(5.0), one_key(cluster, data, Job::Get));
+    let ours = raw::side(CROWD, (0..6).map(|_| Lane::fixed(haproxy.port, "$100", "HOTSPLIT.ANY GET value")));
+    let plain = (ONE_KEY, Target::AtLeast(5.0), one_key(CROWD, cluster, data, Job::Get));
     bench.compare("ANY GET through haproxy, 6 nodes", &cluster.nodes, Capacity, ours, vec![plain]);
 }
 
@@ -200,12 +220,12 @@ fn replicas(bench: &mut Bench) {
         [primary, cluster.replica_of(primary)]
             .map(|node| Lane::fixed(cluster[node].port, "$100", &format!("HOTSPLIT.GET {name}")))
     });
-    let plain = (ONE_KEY, Target::AtLeast(5.4), one_key(&cluster, data, Job::Get));
+    let plain = (ONE_KEY, Target::AtLeast(5.4), one_key(CROWD, &cluster, data, Job::Get));
     bench.compare(
         "Value read, 3 shards with a replica each",
         &cluster.nodes,
         Capacity,
-        raw::side(DEPTH, lanes),
+        raw::side(CROWD, lanes),
         vec![plain],
     );
 }
@@ -221,7 +241,7 @@ fn overhead(bench: &mut Bench) {
                 line.replace('$', &id(rand::random_range(0..100_000))).split(' ').map(Into::into).collect()
             };
             raw::side(
-                DEPTH,
+                PIPELINED,
                 [Lane::new(servers[server].port, if line.starts_with('H') { ":" } else { "+OK" }, next)],
             )
         };

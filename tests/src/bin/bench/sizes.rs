@@ -26,10 +26,6 @@ pub fn run(bench: &mut Bench) {
     }
 }
 
-fn used_memory(cluster: &Cluster) -> f64 {
-    cluster.running().map(|node| node.used_memory() as f64).sum()
-}
-
 fn stored_bytes(cluster: &Cluster, names: Vec<String>) -> f64 {
     let bytes = |name: &String| {
         cluster[cluster.owner(name)].cli().query::<f64>(&format!("MEMORY USAGE {name} SAMPLES 0"))
@@ -49,10 +45,10 @@ fn stock(bench: &mut Bench, cluster: &Cluster) {
                 assert!(claims.unwrap().iter().all(|claim| *claim == wanted));
             }
         };
-        let before = used_memory(cluster);
+
         RUNTIME.block_on(stock.create(winners)).unwrap();
         claim_all(0..winners, Claim::Granted);
-        let bytes = (used_memory(cluster) - before) / winners as f64;
+        let bytes = stored_bytes(cluster, cluster.cli().sub_keys("sale")) / winners as f64;
         bench.note(
             &format!("Memory of a winner, {winners} winners"),
             "bytes",
@@ -61,7 +57,8 @@ fn stock(bench: &mut Bench, cluster: &Cluster) {
             Target::AtMost(120.0),
         );
         if winners == 100_000 {
-            let stored = || stored_bytes(cluster, cluster.cli().sub_keys("sale"));
+            let fields = |part: &String| cluster.cli().query::<f64>(&format!("HLEN {part}"));
+            let stored = || cluster.cli().sub_keys("sale").iter().map(fields).sum::<f64>();
             claim_all(winners..winners + 20_000, Claim::SoldOut);
             let (before, relayed) = (stored(), cluster.stat("relayed_calls"));
             claim_all(winners..winners + 1_000_000, Claim::SoldOut);
@@ -75,7 +72,7 @@ fn stock(bench: &mut Bench, cluster: &Cluster) {
             );
             bench.note(
                 "A million buyers after sell-out: stored",
-                "bytes",
+                "fields",
                 stored() - before,
                 None,
                 Target::AtMost(0.0),

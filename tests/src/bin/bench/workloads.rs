@@ -68,17 +68,15 @@ impl Mix {
     }
 
     fn cluster_client<'a>(&self, cluster: &Cluster, callers: usize) -> Side<'a> {
-        let (mix, client) = (self.clone(), redis::cluster::ClusterClient::new(cluster.urls()).unwrap());
-        tasks(
-            callers,
-            RUNTIME.block_on(client.get_async_connection()).unwrap(),
-            async move |connection, number| match mix.pick(number) {
+        let mix = self.clone();
+        tasks(callers, drive::cluster_connection(cluster), async move |connection, number| {
+            match mix.pick(number) {
                 (key, true) => connection.set(key, &*mix.value).await.unwrap(),
                 (key, false) => {
                     assert_eq!(connection.get::<_, Vec<u8>>(key).await.unwrap().len(), mix.value.len())
                 }
-            },
-        )
+            }
+        })
     }
 
     fn ten_copies<'a>(&self, cluster: &Cluster, callers: usize) -> Side<'a> {
