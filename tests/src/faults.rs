@@ -67,6 +67,17 @@ impl Cluster {
     pub fn finish_migration(&self, slot: u16, from: usize, to: usize) {
         self.migrate_keys(slot, from, to);
         let command = format!("CLUSTER SETSLOT {slot} NODE {}", self[to].id());
+        // The new owner claims the slot with an epoch above all that it knows of, so it must know them all.
+        let epoch = |node: &Server| {
+            node.cli()
+                .text("CLUSTER INFO")
+                .lines()
+                .find(|line| line.contains("current_epoch"))
+                .map(String::from)
+        };
+        eventually("the nodes agree on the epoch", || {
+            self.running().all(|node| epoch(node) == epoch(&self[to]))
+        });
         self[to].ok(&command);
         // A source that has given away its last slot may have become a replica, and refuses.
         for node in [from].into_iter().chain(self.primaries()) {

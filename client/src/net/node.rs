@@ -16,6 +16,7 @@ use crate::topology::Address;
 
 /// A connection that has answered nothing for this long is taken to be held up by a blocked command.
 const STALL: Duration = Duration::from_millis(20);
+const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 const SHUN_WHEN_SLOW: Duration = Duration::from_secs(1);
 /// redis-rs never shrinks a connection's buffers, so one that has carried this much in one piece is replaced.
 const BLOATING_BYTES: usize = 256 << 10;
@@ -119,6 +120,7 @@ struct Link {
     activity: Arc<Activity>,
     /// When `activity.ended` was last seen to change, and its value then.
     progress: (Instant, u64),
+    nudged_at: Instant,
 }
 
 impl Link {
@@ -161,6 +163,20 @@ fn is_bloating(command: &Cmd, reply: &Value) -> bool {
 }
 
 impl Pool {
+    /// Valkey 9.1 stops reading a pipeline when a command blocks while the next ones have only partly
+    /// arrived. Any further bytes wake it, and every user may say `HELLO`.
+    fn nudge(&self, activity: &Arc<Activity>) {
+        let (mut links, now) = (self.links.lock(), Instant::now());
+        let Some(link) = links.iter_mut().find(|link| Arc::ptr_eq(&link.activity, activity)) else { return };
+        if now >= link.nudged_at + NUDGE_INTERVAL / 2 {
+            link.nudged_at = now;
+            let mut connection = link.connection.clone();
+            tokio::spawn(tokio::time::timeout(NUDGE_INTERVAL, async move {
+                connection.send_packed_command(&redis::cmd("HELLO")).await
+            }));
+        }
+    }
+
     /// Commands that are in flight on it by then still get their replies.
     fn retire_soon(self: &Arc<Self>, activity: &Arc<Activity>) {
         if !activity.is_bloated.swap(true, Relaxed) {
@@ -232,31 +248,41 @@ impl Node {
                 self.address
             )));
         }
-        let mut link = match self.pools.get(lane as usize).and_then(|pool| pool.pick(now)) {
+        let pool = self.pools.get(lane as usize);
+        let mut link = match pool.and_then(|pool| pool.pick(now)) {
             Some(link) => link,
             None => tokio::time::timeout_at(deadline.into(), Box::pin(self.open(lane))).await.map_err(
                 |_| Failure::NotSent(format!("{} did not accept a connection in time", self.address)),
             )??,
         };
+        let InUse { connection, activity } = &mut link;
         let exchange = async {
-            let Some(prelude) = prelude else { return link.connection.send_packed_command(command).await };
+            let Some(prelude) = prelude else { return connection.send_packed_command(command).await };
             let mut both = redis::pipe();
             both.add_command(prelude.clone()).add_command(command.clone());
-            let mut replies = Box::pin(link.connection.send_packed_commands(&both, 0, 2)).await?;
+            let mut replies = Box::pin(connection.send_packed_commands(&both, 0, 2)).await?;
             let refusal = replies.iter().position(|reply| matches!(reply, Value::ServerError(_)));
             Ok(replies.drain(..).nth(refusal.unwrap_or(1)).unwrap_or_default())
         };
-        let cause = match tokio::time::timeout_at(deadline.into(), exchange).await {
+        let (mut exchange, mut nudge_at) = (std::pin::pin!(exchange), now + NUDGE_INTERVAL);
+        let outcome = loop {
+            match tokio::time::timeout_at(deadline.min(nudge_at).into(), &mut exchange).await {
+                Err(_) if nudge_at < deadline => pool.iter().for_each(|pool| pool.nudge(activity)),
+                outcome => break outcome,
+            }
+            nudge_at = Instant::now() + NUDGE_INTERVAL;
+        };
+        let cause = match outcome {
             Ok(Ok(reply)) => {
-                if let Some(pool) = self.pools.get(lane as usize).filter(|_| is_bloating(command, &reply)) {
-                    pool.retire_soon(&link.activity);
+                if let Some(pool) = pool.filter(|_| is_bloating(command, &reply)) {
+                    pool.retire_soon(activity);
                 }
                 return Ok(reply);
             }
             Ok(Err(error)) => format!("lost the connection to {}: {error}", self.address),
             Err(_) => format!("{} did not answer in time", self.address),
         };
-        link.activity.is_closed.store(true, Relaxed);
+        activity.is_closed.store(true, Relaxed);
         Err(Failure::NoReply(cause))
     }
 
@@ -292,7 +318,9 @@ impl Node {
             redis::RedisResult::Ok(connection)
         };
         match connected.await {
-            Ok(connection) => Ok(Link { connection, activity, progress: (Instant::now(), 0) }),
+            Ok(connection) => {
+                Ok(Link { connection, activity, progress: (Instant::now(), 0), nudged_at: Instant::now() })
+            }
             Err(error) if error.is_io_error() => {
                 Err(Failure::NotSent(format!("cannot connect to {}: {error}", self.address)))
             }

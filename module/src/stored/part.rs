@@ -324,7 +324,8 @@ fn create(
     }
     store.delete();
     let mut header = Header::new(manifest, world.random().max(1));
-    header.stock.units = units;
+    // The manifest that lists it will be of the next epoch.
+    (header.epoch, header.stock.units) = (manifest.epoch + 1, units);
     match manifest.kind {
         Kind::Counter => counter::write(store, 0, &header.to_bytes()),
         Kind::Stock => store.set_field(stock::HEADER_FIELD, Some(&header.to_bytes())),

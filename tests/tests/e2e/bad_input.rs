@@ -54,6 +54,7 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
          HOTSPLIT.CONFIRM stock ada o => -ERR no such order
          HOTSPLIT.CLAIMS stock x => -ERR invalid cursor
          HOTSPLIT.ZADD board 1 b nan c => -ERR value is not a valid float
+         HOTSPLIT.ZINCRBY board 1 a 2 b => -ERR syntax error
          HOTSPLIT.ZADD missing XX 1 b => 0
          HOTSPLIT.ZRANGE board - + BYLEX => -ERR syntax error, BYLEX is not supported on a leaderboard
          HOTSPLIT.ZAROUND board a -1 => -ERR n must be at least 0

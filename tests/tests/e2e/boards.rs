@@ -98,7 +98,8 @@ fn random_command(rng: &mut StdRng, pool: usize, has_withscore: bool) -> Words {
             text(format!("ZRANGE {first} {} {}", first + length - 1, some(rng, &["REV", "withscores"], 2)))
         }
         _ => {
-            let limit = format!("LIMIT {} {}", first.max(-1), length - 2);
+            // No negative offset: on a large set, Valkey 9 answers one with arbitrary members.
+            let limit = format!("LIMIT {} {}", first.max(0), length - 2);
             text(format!(
                 "ZRANGE {} {} BYSCORE {}",
                 bound(rng),
@@ -140,6 +141,7 @@ fn edge_cases_and_errors_are_those_of_redis() {
         ZADD GT NX 1 a, ZADD INCR 1 a 2 b, ZINCRBY x a, ZINCRBY 1, ZADD 1e999 a, ZCARD,
         ZADD 1 a 2 b 3 c 4 d 5 e, ZADD CH 1 a 9 b 6 f, ZADD 1 g 2 g, ZADD GT CH 0 a 7 c, ZADD LT CH 0 a 9 c, ZADD NX INCR 1 a, ZADD GT INCR -1 a,
         ZADD LT INCR -1 a, ZADD GT INCR 0 a, ZINCRBY +inf top, ZINCRBY -inf top, ZADD INCR -inf top, ZADD -inf bottom, ZADD Infinity top2,
+        ZADD GT XX CH 9 d 1 e 9 new, ZADD LT XX CH 4 d 9 e 1 new, ZADD GT INCR 1 top, ZADD LT INCR -1 bottom, ZMSCORE, ZMSCORE a,
         ZADD 1.7976931348623157e308 max 4.9e-300 min .5 half 5. five +3 three 9007199254740993 big, ZRANGE 0 -1 WITHSCORES,
         ZRANGE 0 -2, ZRANGE -3 -1, ZRANGE -100 2, ZRANGE 3 100, ZRANGE 100 200, ZRANGE 2 1, ZRANGE 0 -100, ZRANGE -1 -2, ZRANGE 1 -2 REV,
         ZRANGE 0 9223372036854775807, ZRANGE -9223372036854775808 0, ZRANGE 0.5 1, ZRANGE 0 1 LIMIT 0 1, ZRANGE 0 1 LIMIT 0, ZRANGE 0 1 NOPE,

@@ -192,3 +192,15 @@ fn urls_work_as_people_write_them() {
     assert_eq!(Client::connect([dead, server.url()]).unwrap().counter("n").total(), Ok(Some(5)));
     assert_eq!(Client::connect([format!("{}/3", server.url())]).unwrap().counter("n").total(), Ok(None));
 }
+
+#[tokio::test]
+async fn a_long_pipeline_behind_a_waiting_write_is_answered() {
+    let cluster = crate::configured(crate::LONG_LEASE);
+    let client =
+        hotsplit::Client::connect_with(cluster.urls(), Options::default().timeout(ms(20_000))).await.unwrap();
+    client.set("k", 0).await.unwrap();
+    cluster[cluster.owner(&cluster.warm("k")[1])].freeze();
+    let increment = redis::Cmd::incr("k", 1);
+    let counts = futures_util::future::try_join_all((0..2000).map(|_| client.write::<u32>(&increment))).await;
+    assert_eq!(counts.unwrap().into_iter().max(), Some(2000));
+}

@@ -40,12 +40,11 @@ fn a_killed_home_gives_errors_until_its_replica_is_promoted() {
     let (sub_key, replica) = (cluster.warm("k").remove(1), cluster.replica_of(home));
     eventually("the replica has it", || cluster[replica].cli().pipeline(["READONLY", "GET k"])[1] == "v");
     cluster[home].kill();
-    let (read, mut errors, mut promoted_at) = (format!("HOTSPLIT.GET {sub_key}"), 0, None);
+    let (read, mut errors) = (format!("HOTSPLIT.GET {sub_key}"), 0);
     let mut cli = cluster.cli();
     eventually("service resumes", || {
         let is_whole = cluster.running().all(|node| node.cli().text("CLUSTER INFO").contains("state:ok"))
             && cluster[replica].is_primary();
-        promoted_at = promoted_at.or(is_whole.then(Instant::now));
         let (reply, ours) = (cli.say(&read), client.get::<String>("k"));
         assert!(
             reply == "v" || reply.starts_with("-TRYAGAIN") || reply.starts_with("-CLUSTERDOWN"),
@@ -58,7 +57,6 @@ fn a_killed_home_gives_errors_until_its_replica_is_promoted() {
     assert!(errors > 0);
     // Nothing waited for the dead node's lease.
     assert_eq!(cluster[replica].stat("round_timeouts"), 0);
-    println!("service resumed {:?} after the promotion", promoted_at.unwrap().elapsed());
 }
 
 #[test]
@@ -159,4 +157,22 @@ fn a_node_without_the_module_breaks_neither_writes_nor_the_clients_reads() {
     assert!(cli.say("HOTSPLIT.CHECK").contains("has not loaded the hotsplit module"));
     assert!(cli.say("HOTSPLIT.ANY INCRBY {k}n 1").contains("has not loaded the hotsplit module"));
     eventually("the refused counter is gone", || cluster.keys().len() == 2);
+}
+
+#[test]
+fn a_write_that_redis_cuts_off_while_it_waits_has_an_unknown_outcome() {
+    let cluster = Spec { replicas: 1, config: "hotsplit.lease-ms 6000".into(), ..Spec::default() }.start();
+    let (home, client) = (cluster.owner("k"), cluster.client());
+    let (replica, holder) = (cluster.replica_of(home), cluster.owner(&cluster.warm("k")[1]));
+    cluster[holder].freeze();
+    let outcome = std::thread::scope(|scope| {
+        let write = scope.spawn(|| client.write::<u32>(&redis::Cmd::incr("k", 1)));
+        eventually("the replica has the write", || {
+            cluster[replica].cli().pipeline(["READONLY", "GET k"])[1] == "1"
+        });
+        cluster[replica].ok("CLUSTER FAILOVER TAKEOVER");
+        write.join().unwrap()
+    });
+    assert!(matches!(outcome, Err(hotsplit::Error::Unknown(_))), "{outcome:?}");
+    assert_eq!(cluster[replica].say("GET k"), "1");
 }

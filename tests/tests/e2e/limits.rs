@@ -43,9 +43,10 @@ fn cold_keys_leave_nothing_behind() {
     let cluster = Cluster::new(3, 0);
     let holder = &cluster[cluster.owner("{a}")];
     let before = holder.used_memory();
-    hotsplit_tests::in_parallel(16, |caller| {
+    // Short pipelines: Valkey 9.1 stalls one of over 16 KB in which any command blocks, its own included.
+    hotsplit_tests::in_parallel(64, |caller| {
         let replies =
-            holder.cli().pipeline((0..1000).map(|key| format!("HOTSPLIT.GET {caller}:{key}#hs{{a}}")));
+            holder.cli().pipeline((0..250).map(|key| format!("HOTSPLIT.GET {caller}:{key}#hs{{a}}")));
         assert!(replies.iter().all(|reply| reply == "nil"));
     });
     eventually("all is freed", || {

@@ -27,8 +27,9 @@ fn planned_failovers_of_homes_holders_and_parts() {
         load.run_on();
     }
     // Redis itself cuts off whoever is blocked on a primary when it steps down, as it does a plain WAIT.
-    let is_cut_off =
-        |error: &Error| ["UNBLOCKED", "connection"].iter().any(|cause| error.to_string().contains(cause));
+    let is_cut_off = |error: &Error| {
+        ["UNBLOCKED", "connection", "UNKNOWN READONLY"].iter().any(|cause| error.to_string().contains(cause))
+    };
     assert_eq!(load.finish().into_iter().filter(|error| !is_cut_off(error)).collect::<Vec<_>>(), []);
 }
 

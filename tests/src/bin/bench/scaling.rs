@@ -32,6 +32,9 @@ pub fn run(bench: &mut Bench) {
             6 => balancer(bench, &cluster, data),
             _ => {}
         }
+        if shards <= 12 && !bench.options.quick {
+            boards(bench, &cluster, Data::with_boards(&cluster, 20 * MEMBERS, ""));
+        }
     }
     replicas(bench);
     overhead(bench);
@@ -102,7 +105,7 @@ fn capacities(bench: &mut Bench, cluster: &Cluster, data: Data) {
     }
 }
 
-pub fn boards(bench: &mut Bench, cluster: &Cluster, data: Data) {
+fn boards(bench: &mut Bench, cluster: &Cluster, data: Data) {
     let shards = cluster.nodes.len();
     let case = |job: Job| format!("{}, {} members, {shards} shards", job.title(), data.members);
     let ours = |shape, job| raw::side(shape, data.our_lanes(cluster, job));

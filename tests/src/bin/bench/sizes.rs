@@ -1,4 +1,4 @@
-//! Memory, and what large keys and floods do to other callers.
+//! Memory, and what large keys, floods and a failover do to other callers.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,14 +6,13 @@ use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use hotsplit::Claim;
-use hotsplit_tests::{Cluster, in_parallel};
+use hotsplit_tests::{Cluster, Spec, eventually, in_parallel};
 
 use crate::drive::RUNTIME;
 use crate::interfaces::{our_tasks, plain_tasks};
 use crate::jobs::{Blocking, Data, Job, id};
 use crate::report::Metric::Latency;
 use crate::report::{Bench, Target};
-use crate::scaling;
 
 pub fn run(bench: &mut Bench) {
     let cluster = Cluster::new(6, 0);
@@ -24,6 +23,28 @@ pub fn run(bench: &mut Bench) {
         resplit(bench, &cluster, data);
         board(bench, &cluster, data);
     }
+    drop(cluster);
+    failover(bench);
+}
+
+/// From the moment that a killed home's replica is a primary, until a write and reads through every shard work.
+fn failover(bench: &mut Bench) {
+    let mut cluster = Spec { replicas: 1, node_timeout_ms: 2000, ..Spec::default() }.start();
+    let (client, home) = (cluster.client(), cluster.owner("k"));
+    let sub_keys = cluster.warm("k");
+    cluster.crash(home);
+    let (promoted_at, mut cli) = (Instant::now(), cluster.cli());
+    eventually("service resumes", || {
+        client.set("k", "v").is_ok()
+            && sub_keys.iter().all(|name| cli.say(&format!("HOTSPLIT.GET {name}")) == "v")
+    });
+    bench.note(
+        "Service resumes after a promotion",
+        "ms",
+        promoted_at.elapsed().as_secs_f64() * 1e3,
+        None,
+        Target::AtMost(1000.0),
+    );
 }
 
 fn stored_bytes(cluster: &Cluster, names: Vec<String>) -> f64 {
@@ -79,7 +100,7 @@ fn stock(bench: &mut Bench, cluster: &Cluster) {
             );
         }
         assert!(RUNTIME.block_on(client.del("sale")).unwrap());
-        hotsplit_tests::eventually("the stock is freed", || {
+        eventually("the stock is freed", || {
             cluster.running().all(|node| node.info("memory", "lazyfree_pending_objects") == "0")
         });
     }
@@ -118,11 +139,11 @@ fn floods(bench: &mut Bench, cluster: &Cluster) {
         (&cluster[cluster.owner("{a}")], if bench.options.quick { 100_000 } else { 1_000_000 });
     let (before, mut most) = (holder.used_memory(), 0);
     let wait = longest_wait(pings(cluster), || {
-        for first in (0..keys).step_by(50_000) {
+        for first in (0..keys).step_by(12_500) {
             in_parallel(50, |caller| {
                 holder
                     .cli()
-                    .pipeline((0..1000).map(|key| format!("HOTSPLIT.GET {first}:{caller}:{key}#hs{{a}}")))
+                    .pipeline((0..250).map(|key| format!("HOTSPLIT.GET {first}:{caller}:{key}#hs{{a}}")))
             });
             most = most.max(holder.used_memory());
         }
@@ -212,8 +233,4 @@ fn board(bench: &mut Bench, cluster: &Cluster, data: Data) {
         our_tasks(cluster, data, Job::Rank, 1),
         vec![plain],
     );
-    // The scaling section has the smaller board.
-    if data.members > 100_000 {
-        scaling::boards(bench, cluster, data);
-    }
 }
