@@ -71,6 +71,13 @@ pub struct Cluster {
     pub spec: Spec,
 }
 
+fn greet<'a>(node: &Server, others: impl Iterator<Item = &'a Server>) {
+    let others = others.filter(|other| other.port != node.port);
+    node.cli().pipeline(
+        others.map(|other| format!("CLUSTER MEET 127.0.0.1 {} {}", other.announced_port(), other.bus_port)),
+    );
+}
+
 impl Cluster {
     pub fn new(shards: usize, replicas: usize) -> Self {
         Spec { shards, replicas, ..Spec::default() }.start()
@@ -94,9 +101,7 @@ impl Cluster {
 
     /// Has the node meet all before it, which is quicker than gossip.
     pub(crate) fn introduce(&self, index: usize) {
-        for other in self.nodes[..index].iter().filter(|other| !other.is_killed()) {
-            self[index].ok(&format!("CLUSTER MEET 127.0.0.1 {} {}", other.announced_port(), other.bus_port));
-        }
+        greet(&self[index], self.nodes[..index].iter().filter(|other| !other.is_killed()));
     }
 
     pub(crate) fn replicate(&self, replica: usize, primary: usize) {
@@ -120,11 +125,13 @@ impl Cluster {
                 text.lines().filter(|line| !line.contains("fail") || line.contains("fail?")).map(line);
             lines.collect::<std::collections::BTreeSet<_>>()
         };
-        let mut report_at = Some(Instant::now() + crate::PATIENCE * 3 / 4);
+        let mut greeted_at = Instant::now();
         eventually("the nodes agree", || {
             let views: Vec<_> = self.running().map(roles).collect();
-            if report_at.take_if(|at| Instant::now() > *at).is_some() {
-                eprintln!("the nodes' views: {:#?}", views.iter().collect::<std::collections::BTreeSet<_>>());
+            // Gossip carries no slots, and can keep two nodes from pinging each other for minutes.
+            if greeted_at.elapsed() > crate::ms(2000) && views.iter().any(|view| *view != views[0]) {
+                self.running().for_each(|node| greet(node, self.running()));
+                greeted_at = Instant::now();
             }
             let is_ready = |node: &Server| {
                 node.cli().text("CLUSTER INFO").contains("cluster_state:ok")

@@ -10,6 +10,8 @@ use super::Micros;
 const IDLE: Micros = 2_000_000;
 /// When memory is short, a copy counts as idle this soon.
 const IDLE_UNDER_PRESSURE: Micros = 100_000;
+/// Freeing a flood of copies at once would hold up the server.
+const MAX_FREED_A_SWEEP: usize = 8192;
 /// The tables' own memory for one copy, with their slack.
 const OVERHEAD_BYTES: usize = 512;
 
@@ -110,7 +112,7 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
         };
         copy.used_at = now;
         // A renewal cannot lengthen a lease that ends with the key.
-        let is_due = age > span / 2 && copy.request.is_none() && copy.valid_until < copy.dies_at;
+        let is_due = age > span - span / 4 && copy.request.is_none() && copy.valid_until < copy.dies_at;
         Some((copy.content.as_ref()?, is_due))
     }
 
@@ -209,15 +211,20 @@ impl<W, S: Clone, V: Clone> Copies<W, S, V> {
     /// Frees the copies that are idle, and more if the cap has been lowered.
     pub fn sweep(&mut self, now: Micros, cap: usize) {
         let idle = if std::mem::take(&mut self.is_under_pressure) { IDLE_UNDER_PRESSURE } else { IDLE };
+        let mut freed = 0;
         self.copies.retain(|name, copy| {
-            let is_kept =
-                copy.request.is_some() || (now.saturating_sub(copy.used_at) < idle && self.bytes <= cap);
+            let is_in_use = now.saturating_sub(copy.used_at) < idle && self.bytes <= cap;
+            let is_kept = is_in_use || copy.request.is_some() || freed == MAX_FREED_A_SWEEP;
             if !is_kept {
+                freed += 1;
                 self.bytes -= copy.bytes + overhead(name);
             }
             is_kept
         });
-        self.keys.retain(|_, revocations| Rc::strong_count(revocations) > 1);
+        // Each key that has no copy left is an entry too many; most sweeps find none.
+        if freed > 0 || self.keys.len() > self.copies.len() {
+            self.keys.retain(|_, revocations| Rc::strong_count(revocations) > 1);
+        }
         self.copies.shrink_to(self.copies.len() * 4);
         self.keys.shrink_to(self.keys.len() * 4);
     }

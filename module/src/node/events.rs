@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{chores, cluster, holder, loads, relay, rounds, settings, watch};
 use crate::server::{Ctx, Event};
 
-const MAX_TICK_MS: u64 = 100;
+const MAX_TICK_MS: u64 = 200;
 
 static LOOP_TURNS: AtomicU64 = AtomicU64::new(0);
 static LEASE_IN_USE: AtomicU64 = AtomicU64::new(0);
@@ -18,7 +18,7 @@ pub fn loop_turn() -> u64 {
 }
 
 pub fn tick_ms() -> u64 {
-    MAX_TICK_MS.min(settings::lease() / 4000)
+    MAX_TICK_MS.min(settings::lease() / 3000)
 }
 
 pub fn tick(ctx: &Ctx) {

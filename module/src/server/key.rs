@@ -83,21 +83,37 @@ impl<'a> Key<'a> {
     }
 
     fn flush(&mut self) {
-        if let Some(command) = self.pending.take() {
-            let (array, count) = (OwnedWord::array(&self.arguments), self.arguments.len());
-            // SAFETY: the format takes a string, then a vector and its length. The server adds its own references.
-            unsafe {
-                api!(RedisModule_Replicate(
-                    self.ctx.0,
-                    command.as_ptr(),
+        let Some(command) = self.pending.take() else { return };
+        let (ctx, command, name, words) =
+            (self.ctx.0, command.as_ptr(), self.name.as_ptr(), &self.arguments[..]);
+        // A vector makes the server reallocate, which is a tenth of an increment's cost.
+        // SAFETY: each format takes what is passed after it, and the server adds its own references.
+        unsafe {
+            match words {
+                [a, b] => {
+                    api!(RedisModule_Replicate(ctx, command, c"sss".as_ptr(), name, a.as_ptr(), b.as_ptr()))
+                }
+                [a, b, c, d] => api!(RedisModule_Replicate(
+                    ctx,
+                    command,
+                    c"sssss".as_ptr(),
+                    name,
+                    a.as_ptr(),
+                    b.as_ptr(),
+                    c.as_ptr(),
+                    d.as_ptr()
+                )),
+                _ => api!(RedisModule_Replicate(
+                    ctx,
+                    command,
                     c"sv".as_ptr(),
-                    self.name.as_ptr(),
-                    array,
-                    count
-                ))
-            };
-            self.arguments.clear();
-        }
+                    name,
+                    OwnedWord::array(words),
+                    words.len()
+                )),
+            }
+        };
+        self.arguments.clear();
     }
 
     fn close(&mut self) {

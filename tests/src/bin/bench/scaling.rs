@@ -243,10 +243,13 @@ fn overhead(bench: &mut Bench) {
             let next = move || {
                 line.replace('$', &id(rand::random_range(0..100_000))).split(' ').map(Into::into).collect()
             };
-            raw::side(
+            let mut side = raw::side(
                 PIPELINED,
                 [Lane::new(servers[server].port, if line.starts_with('H') { ":" } else { "+OK" }, next)],
-            )
+            );
+            // Until the keys exist, the server's tables keep growing.
+            side(Duration::from_secs(1));
+            side
         };
         let (mut loaded, mut cli) = (writes(0), servers[0].cli());
         let ours = Box::new(move |duration| (cli.say("HOTSPLIT.ANY GET hot"), loaded(duration)).1);

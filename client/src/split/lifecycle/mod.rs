@@ -4,22 +4,21 @@
 //! whatever any manifest says is still to do. So a change that its author left half done is finished
 //! by the next caller, with the same code.
 
+mod reshape;
+mod upkeep;
+
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
+use self::reshape::{merge, repair, split};
+pub use self::upkeep::{delete, expire, sweep, sync_expiry, tend};
 use super::session::{Attempt, Session, Stop, lost};
-use super::{describe, find, mover, not_split};
+use super::{find, mover};
 use crate::manifest::{Kind, MAX_PARTS, Manifest, Part};
 use crate::net::Net;
-use crate::wire::{
-    Answer, Call, Creation, Found, Holding, PartOp, PartReply, Reply, Request, Response, Step,
-};
+use crate::wire::{Answer, Call, Creation, Found, Holding, PartOp, PartReply, Request, Response, Step};
 use crate::{Error, Result};
-
-/// How long home watches a change for signs of life before it takes over.
-const WATCH: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(net: &impl Net, key: &[u8], call: &Call) -> Result<Answer> {
     match *call {
@@ -262,209 +261,5 @@ async fn create_part(
             _ => return Err(Stop::Stale(part)),
         }
         session.net.back_off(0).await?;
-    }
-}
-
-/// The key's manifest with no work left, or else what is there in its place.
-async fn at_rest(net: &impl Net, key: &[u8]) -> Result<Holding> {
-    Ok(advance(net, key, find(net, key).await?, |_| false).await?.holding)
-}
-
-/// Starts a move to `slots`, and finishes it. False if the manifest changed first.
-async fn move_to(
-    net: &impl Net,
-    key: &[u8],
-    manifest: &Manifest,
-    slots: &[u16],
-    merging: bool,
-) -> Result<bool> {
-    let part_in = |&slot: &u16| {
-        manifest.parts.iter().find(|part| part.slot == slot).copied().unwrap_or(Part::unborn(slot))
-    };
-    let next = if slots == manifest.slots() { Vec::new() } else { slots.iter().map(part_in).collect() };
-    let Some(found) = swap(net, key, manifest, Some(Manifest { next, merging, ..manifest.clone() })).await?
-    else {
-        return Ok(false);
-    };
-    proceed(net, key, found, true, |_| false).await?;
-    Ok(true)
-}
-
-fn no_such_key() -> Error {
-    Error::invalid("no such key")
-}
-
-async fn split(net: &impl Net, key: &[u8], parts: usize) -> Result<()> {
-    let mut has_retried = false;
-    loop {
-        match at_rest(net, key).await? {
-            Holding::Missing => return Err(no_such_key()),
-            Holding::Plain(_) => drop(net.ask(key, &Request::Adopt).await?),
-            Holding::Split(manifest) => {
-                let slots = net.topology().replan(key, parts, &manifest.slots());
-                // A plan that was cut short can be completed once the retired parts have freed their slots.
-                let is_whole = slots.len() == parts.min(net.topology().shards());
-                if (slots.is_empty() || move_to(net, key, &manifest, &slots, false).await?)
-                    && (is_whole || std::mem::replace(&mut has_retried, true))
-                {
-                    return Ok(());
-                }
-            }
-        }
-        net.back_off(0).await?;
-    }
-}
-
-async fn merge(net: &impl Net, key: &[u8]) -> Result<()> {
-    let mut holding = find(net, key).await?.holding;
-    let was_split = matches!(&holding, Holding::Split(manifest) if !manifest.deleting);
-    loop {
-        match holding {
-            Holding::Split(manifest) if manifest.kind == Kind::Stock => {
-                return Err(Error::WrongType(
-                    "a stock has no plain form: HOTSPLIT.CLAIMS lists its orders".into(),
-                ));
-            }
-            Holding::Split(manifest) if manifest.has_work() => {}
-            Holding::Split(manifest)
-                if move_to(net, key, &manifest, &[crate::placement::slot(key)], true).await? =>
-            {
-                return Ok(());
-            }
-            Holding::Split(_) => net.back_off(0).await?,
-            _ if was_split => return Ok(()),
-            Holding::Plain(redis_type) => return Err(not_split(&redis_type)),
-            Holding::Missing => return Err(no_such_key()),
-        }
-        holding = at_rest(net, key).await?;
-    }
-}
-
-/// Replaces each lost part by an empty one. Answers with the parts that were lost.
-async fn repair(net: &impl Net, key: &[u8]) -> Result<Answer> {
-    loop {
-        let manifest = match advance(net, key, find(net, key).await?, Manifest::is_usable).await?.holding {
-            Holding::Split(manifest) => manifest,
-            Holding::Plain(redis_type) => return Err(not_split(&redis_type)),
-            Holding::Missing => return Err(no_such_key()),
-        };
-        let session = Session { net, key, manifest: manifest.clone() };
-        let mut gone = Vec::new();
-        for part in manifest.live() {
-            match catch_up(&session, part).await {
-                Err(Error::PartLost(_)) => gone.push(part),
-                checked => checked?,
-            }
-        }
-        let mut next = (*manifest).clone();
-        next.parts
-            .iter_mut()
-            .chain(&mut next.next)
-            .filter(|part| gone.contains(part))
-            .for_each(|part| part.id = 0);
-        if let Some(found) = swap(net, key, &manifest, Some(next)).await? {
-            proceed(net, key, found, true, Manifest::is_usable).await.map_err(Error::after_write)?;
-            let topology = net.topology();
-            return Ok(Answer::Plan(
-                gone.iter().map(|part| describe::row(&topology, key, part.slot)).collect(),
-            ));
-        }
-        net.back_off(0).await?;
-    }
-}
-
-/// `HOTSPLIT.DEL`. `None` if the manifest has changed, and the caller must look again.
-pub async fn delete(net: &impl Net, key: &[u8], manifest: &Manifest) -> Result<Option<Reply>> {
-    let Some(found) = swap(net, key, manifest, Some(Manifest { deleting: true, ..manifest.clone() })).await?
-    else {
-        return Ok(None);
-    };
-    // The key is gone from here on. If a part is out of reach, home deletes it later.
-    let _ = proceed(net, key, found, true, |manifest| !manifest.deleting).await;
-    Ok(Some(Reply::Integer((!manifest.deleting).into())))
-}
-
-/// `HOTSPLIT.EXPIRE` and `HOTSPLIT.PERSIST`. `None` if the caller must look again.
-pub async fn expire(
-    net: &impl Net,
-    key: &[u8],
-    manifest: Arc<Manifest>,
-    ttl_s: Option<i64>,
-) -> Result<Option<Reply>> {
-    if manifest.deleting {
-        return Ok(Some(Reply::Integer(0)));
-    }
-    if ttl_s.is_some_and(|seconds| seconds <= 0) {
-        return delete(net, key, &manifest).await;
-    }
-    let generation = manifest.generation;
-    if !tell_parts(&Session { net, key, manifest }, Step::Outlive(ttl_s)).await? {
-        return Ok(None);
-    }
-    let Response::Reply(reply) = net.ask(key, &Request::Expire { generation, ttl_s }).await? else {
-        return Ok(None);
-    };
-    // The parts already outlive the manifest. If this fails, home shortens them later.
-    let _ = sync_expiry(net, key).await;
-    Ok(Some(reply))
-}
-
-/// Takes a step on every part that exists. False if the manifest is out of date.
-async fn tell_parts(session: &Session<'_, impl Net>, step: Step) -> Result<bool> {
-    let replies = session.step_all(&session.manifest.all(), step).await;
-    replies.into_iter().try_fold(true, |is_current, reply| match reply {
-        Err(Stop::Failed(error)) => Err(error),
-        Err(Stop::Stale(_)) => Ok(false),
-        _ => Ok(is_current),
-    })
-}
-
-/// Passes the manifest's expiry on to its parts.
-pub async fn sync_expiry(net: &impl Net, key: &[u8]) -> Result<()> {
-    let mut found = find(net, key).await?;
-    while let Holding::Split(manifest) = found.holding.clone() {
-        tell_parts(&Session { net, key, manifest }, Step::Expiry(found.expires_at)).await?;
-        let before = std::mem::replace(&mut found, find(net, key).await?);
-        if before == found {
-            break;
-        }
-        net.back_off(0).await?;
-    }
-    Ok(())
-}
-
-/// For home, which saw this manifest deleted, overwritten, expired or evicted: deletes its parts,
-/// unless it only moved to another node.
-pub async fn sweep(net: &impl Net, key: &[u8], gone: &Manifest) -> Result<()> {
-    if matches!(find(net, key).await?.holding, Holding::Split(now) if now.generation == gone.generation) {
-        return Ok(());
-    }
-    let manifest = Arc::new(Manifest { deleting: true, ..gone.clone() });
-    drop_parts(&Session { net, key, manifest }, &gone.all()).await
-}
-
-/// For home, which holds a manifest with work left: does that work if nobody else is doing it.
-pub async fn tend(net: &impl Net, key: &[u8]) -> Result<()> {
-    let mut seen = None;
-    loop {
-        let found = find(net, key).await?;
-        let Holding::Split(manifest) = found.holding.clone() else { return Ok(()) };
-        if !manifest.has_work() {
-            return Ok(());
-        }
-        let session = Session { net, key, manifest };
-        let surveys: Vec<_> =
-            session.manifest.parts.iter().map(|&part| session.ask(part, PartOp::Survey)).collect();
-        let moved = |(_, reply)| if let PartReply::Survey(survey) = reply { survey.moved } else { 0 };
-        let now = Some((
-            session.manifest.version(),
-            try_join_all(surveys).await.into_iter().flatten().map(moved).sum::<u64>(),
-        ));
-        if std::mem::replace(&mut seen, now) == now {
-            return advance(net, key, found, |_| false).await.map(drop);
-        }
-        net.progressed();
-        net.pause(WATCH).await?;
-        net.progressed();
     }
 }
