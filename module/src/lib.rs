@@ -2,11 +2,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | [`server`] | The Redis module API. All `unsafe` code is here. |
-//! | [`lease`] | Who holds which copy, and until when. No I/O and no clock. |
-//! | [`stored`] | Manifests and parts, over a small store trait. No I/O and no clock. |
-//! | [`node`] | This node's state, and the relay that reaches the others. |
-//! | [`commands`] | Parsing, access checks and replies. |
+//! | `server` | The Redis module API. All `unsafe` code is here. |
+//! | `lease` | Who holds which copy, and until when. No I/O and no clock. |
+//! | `stored` | Manifests and parts, over a small store trait. No I/O and no clock. |
+//! | `node` | This node's state, and the relay that reaches the others. |
+//! | `commands` | Parsing, access checks and replies. |
 
 #![deny(unsafe_code)]
 
