@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{chores, cluster, holder, loads, relay, rounds, settings, watch};
-use crate::server::{Ctx, Event};
+use crate::server::{Ctx, Event, on_main_thread};
 
 const MAX_TICK_MS: u64 = 200;
 
@@ -66,7 +66,11 @@ pub fn server_changed(ctx: &Ctx, event: Event) {
         Event::RoleChanged | Event::LoadEnded => {
             rounds::revoke_where(ctx, |_| true);
             cluster::start_afresh(ctx);
-            if !ctx.flags().is_cluster() {
+            if ctx.flags().is_cluster() {
+                // Valkey promotes at once, before a poll has shown the old primary as failed, and the
+                // first rounds would wait for it. The slots change hands only after this event.
+                on_main_thread(|ctx| cluster::refresh(ctx, 0));
+            } else {
                 relay::disconnect(ctx);
             }
         }
