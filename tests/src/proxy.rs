@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -17,8 +18,8 @@ pub enum Verdict {
     Pass,
     /// The server gets it, and the connection closes when it replies.
     DropReply,
-    /// It never arrives. The connection hangs until the rule is cleared, and then closes.
-    Swallow,
+    /// It waits until the rule is cleared, and then arrives only if its sender is still connected.
+    Detain,
 }
 
 type Rule = Box<dyn FnMut(&[u8]) -> Verdict + Send>;
@@ -75,14 +76,14 @@ impl Proxy {
             for caller in listener.incoming().flatten().take_while(|_| !shared.is_stopped.load(SeqCst)) {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
                 let drops_reply = Arc::new(AtomicBool::new(false));
-                let (tap, flag) = (tap.clone(), drops_reply.clone());
+                let (tap, flag, sender) = (tap.clone(), drops_reply.clone(), caller.try_clone().unwrap());
                 pump(&caller, &server, shared.clone(), move |request| {
                     let verdict = tap.0.lock().as_mut().map_or(Verdict::Pass, |rule| rule(request));
                     flag.fetch_or(verdict == Verdict::DropReply, SeqCst);
-                    while verdict == Verdict::Swallow && tap.0.lock().is_some() {
+                    while verdict == Verdict::Detain && tap.0.lock().is_some() {
                         std::thread::sleep(ms(1));
                     }
-                    verdict != Verdict::Swallow
+                    verdict != Verdict::Detain || !has_hung_up(&sender)
                 });
                 pump(&server, &caller, shared.clone(), move |_| !drops_reply.load(SeqCst));
             }
@@ -98,6 +99,13 @@ impl Proxy {
     pub fn delay(&self, milliseconds: u64) {
         self.state.delay_ms.store(milliseconds, SeqCst);
     }
+}
+
+/// Also while bytes that it sent are still unread.
+fn has_hung_up(peer: &TcpStream) -> bool {
+    let mut watched = libc::pollfd { fd: peer.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 };
+    // SAFETY: it is one open descriptor, and a valid place for the result.
+    unsafe { libc::poll(&mut watched, 1, 0) > 0 }
 }
 
 fn pump(

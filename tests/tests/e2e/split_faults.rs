@@ -124,7 +124,7 @@ fn kill_the_relay_at_each_step(setup: &str, command: &str, check: &str, keys_lef
         tap.set(move |request| {
             let is_write = contains(request, "HOTSPLIT.PEER")
                 && ["WRITE", "SETTLE", "CONVERT"].iter().any(|class| contains(request, class));
-            if is_write && seen.fetch_add(1, SeqCst) >= allowed { Verdict::Swallow } else { Verdict::Pass }
+            if is_write && seen.fetch_add(1, SeqCst) >= allowed { Verdict::Detain } else { Verdict::Pass }
         });
         let node = &cluster[coordinator];
         let relayed = node.stat("relayed_calls");
