@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::cache::Cached;
-use super::{Client, Name, Shared};
+use super::{Client, Name, Shared, Sort};
 use crate::placement::sub_key;
 use crate::wire::{self, Answer, Call, Creation, Item, ItemOp, Outcome, Scanned};
 use crate::{Error, Result, split};
@@ -56,7 +56,7 @@ impl Shared {
         if let Some(as_of) = asked.checked_sub(Duration::from_millis(node_ms))
             && node_ms > 0
             && !self.heat.of(&key).is_written_since(as_of)
-            && let Some((_, slot, _)) = self.holder(&key, None, asked)
+            && let Some((_, slot, _)) = self.holder(&key, None, 1, asked)
             && let Ok(answer) =
                 split::delegate(&self.net(asked), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
         {
@@ -86,26 +86,23 @@ impl Handle {
 
     /// A read of all parts, from the cache if the client accepts an age.
     pub async fn read<T>(&self, call: Call, take: impl FnOnce(&Answer) -> Option<T>) -> Result<T> {
-        // No Redis command has an empty name, so this is unlike the name of any value's read.
-        let name = Name::default().with(&self.key).with(b"").with(&wire::encode(&call));
         let taken = match self.client.max_age {
             None => {
                 let make_run = || {
                     let (shared, key) = (self.shared().clone(), self.key.clone());
-                    move |callers: Vec<()>, started| {
-                        let (shared, key, call) = (shared.clone(), key.clone(), call.clone());
-                        async move {
-                            vec![shared.run(&key, &call, None, started).await.map(Arc::new); callers.len()]
-                        }
-                        .boxed()
+                    move |call, started| {
+                        let (shared, key) = (shared.clone(), key.clone());
+                        async move { shared.run(&key, &call, None, started).await }
                     }
                 };
-                take(&*self.shared().gathers.submit(&name, (), Instant::now(), make_run).await?)
+                take(&*self.shared().gatherer.read(&self.key, call, make_run).await?)
             }
             Some(max_age) => {
+                let mut name = Name::of(&*self.key);
+                let (key, name) = name.qualify(Sort::Call, &[&wire::encode(&call)]);
                 let fetch =
                     || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
-                match &self.shared().cached(&self.key, &name, max_age, fetch).await?.content {
+                match &self.shared().cached(key, name, max_age, fetch).await?.content {
                     Cached::Answer(answer) => take(answer),
                     Cached::Value(_) => None,
                 }
@@ -118,15 +115,11 @@ impl Handle {
         self.read(call, |answer| if let Answer::Number(number) = answer { Some(*number) } else { None }).await
     }
 
-    /// Calls merge only if they would create the key alike.
-    fn queue_name(&self, part: u64) -> Name {
-        let mut name = Name::of(&*self.key);
+    /// Calls merge only if they are for one part, and would create the key alike.
+    fn queue_fields(&self, part: u64) -> [[u8; 8]; 3] {
         let Creation { ttl_s, parts } = self.creation;
-        for field in [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part]
-        {
-            name.0.extend_from_slice(&field.to_le_bytes());
-        }
-        name
+        [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part]
+            .map(u64::to_le_bytes)
     }
 
     pub async fn incr(&self, by: i64) -> Result<()> {
@@ -140,20 +133,24 @@ impl Handle {
                 async move {
                     let mark = client.shared.heat.of(&key);
                     let _writing = mark.writing();
-                    let near = client.shared.holder(&key, None, started).map(|(_, slot, _)| slot);
+                    let near =
+                        client.shared.holder(&key, None, amounts.len(), started).map(|(_, slot, _)| slot);
                     let call = Call::Incr { by: amounts.iter().sum(), creation };
                     vec![client.shared.run(&key, &call, near, started).await.map(drop); amounts.len()]
                 }
-                .boxed()
             }
         };
-        self.shared().increments.submit(&self.queue_name(0), by, Instant::now(), make_run).await
+        let mut queue = Name::of(&*self.key);
+        let (_, queue) = queue.qualify(Sort::Call, &[self.queue_fields(0).as_flattened()]);
+        self.shared().increments.submit(queue, by, Instant::now, make_run).await
     }
 
     /// One call about a buyer or member. Concurrent ones of a sort, for one part, share a request.
     pub async fn item(&self, name: &Name, op: ItemOp, started: Instant) -> Result<Outcome> {
         let part = self.shared().manifests.get(&*self.key).map_or(0, |manifest| manifest.source(name).id);
-        let queue = self.queue_name(part).with(op.command().as_bytes());
+        let mut queue = Name::of(&*self.key);
+        let (_, queue) =
+            queue.qualify(Sort::Call, &[self.queue_fields(part).as_flattened(), op.command().as_bytes()]);
         let make_run = || {
             let handle = self.clone();
             move |items: Vec<Item>, started| {
@@ -162,10 +159,9 @@ impl Handle {
                     let count = items.len();
                     handle.items(items, started).await.unwrap_or_else(|error| vec![Err(error); count])
                 }
-                .boxed()
             }
         };
-        self.shared().items.submit(&queue, Item { name: name.bytes(), op }, started, make_run).await
+        self.shared().items.submit(queue, Item { name: name.bytes(), op }, || started, make_run).await
     }
 
     pub async fn items(&self, items: Vec<Item>, started: Instant) -> Result<Vec<Result<Outcome>>> {

@@ -17,6 +17,7 @@ const USES_A_REPORT: u64 = 32;
 /// Counts halve with each window, so this takes about 16 uses a second, and 1% of all uses.
 const HOT_USES: u64 = 8;
 const MAX_USES: u64 = 32;
+const REQUESTS_A_TURN: u32 = 32;
 
 #[derive(Default)]
 struct Cell {
@@ -30,6 +31,8 @@ struct Cell {
 pub struct Heat {
     origin: Instant,
     uses: AtomicU64,
+    /// Requests that several callers share, on any key.
+    shared_requests: AtomicU32,
     hasher: foldhash::quality::RandomState,
     cells: Box<[Cell]>,
 }
@@ -44,9 +47,16 @@ pub struct Mark<'a> {
 impl Heat {
     pub fn new() -> Self {
         let cells = std::iter::repeat_with(Cell::default).take(CELLS).collect();
-        Self { origin: Instant::now(), uses: AtomicU64::new(0), hasher: Default::default(), cells }
+        Self {
+            origin: Instant::now(),
+            uses: AtomicU64::new(0),
+            shared_requests: AtomicU32::new(rand::random()),
+            hasher: Default::default(),
+            cells,
+        }
     }
 
+    #[inline]
     pub fn of(&self, key: &[u8]) -> Mark<'_> {
         let hash = self.hasher.hash_one(key);
         Mark { heat: self, cell: &self.cells[hash as usize % CELLS], hash }
@@ -54,11 +64,20 @@ impl Heat {
 }
 
 impl<'a> Mark<'a> {
-    /// Counts a use, and tells whether the key is hot.
-    pub fn touch(self, now: Instant) -> bool {
+    /// Whether the key was hot when it was last counted.
+    #[inline]
+    pub fn is_hot(self) -> bool {
+        let usage = self.cell.usage.load(Relaxed);
+        usage >> 32 == self.hash >> 32 && usage & 0xff >= HOT_USES
+    }
+
+    /// Counts the uses that one request stands for.
+    pub fn touch(self, now: Instant, calls: usize) {
         thread_local!(static UNREPORTED: std::cell::Cell<u64> = const { std::cell::Cell::new(0) });
-        if UNREPORTED.replace((UNREPORTED.get() + 1) % USES_A_REPORT) == 0 {
-            self.heat.uses.fetch_add(USES_A_REPORT, Relaxed);
+        let calls = calls as u64;
+        UNREPORTED.set(UNREPORTED.get() + calls);
+        if UNREPORTED.get() >= USES_A_REPORT {
+            self.heat.uses.fetch_add(UNREPORTED.take(), Relaxed);
         }
         let window = (self.nanos(now) / WINDOW.as_nanos() as u64
             + self.heat.uses.load(Relaxed) / USES_A_WINDOW)
@@ -67,20 +86,25 @@ impl<'a> Mark<'a> {
         let idle_windows = window.abs_diff(old >> 8 & 0xff_ffff).min(8);
         let uses = (old & 0xff) >> idle_windows;
         let (owner, uses) = match old >> 32 {
-            owner if owner == self.hash >> 32 => (owner, MAX_USES.min(uses + 1)),
-            owner if uses > 1 => (owner, uses - 1),
-            _ => (self.hash >> 32, 1),
+            owner if owner == self.hash >> 32 => (owner, MAX_USES.min(uses + calls)),
+            owner if uses > calls => (owner, uses - calls),
+            _ => (self.hash >> 32, MAX_USES.min(calls)),
         };
         let new = owner << 32 | window << 8 | uses;
         if new != old {
             self.cell.usage.store(new, Relaxed);
         }
-        owner == self.hash >> 32 && uses >= HOT_USES
     }
 
-    /// A number that starts at random for each key and process, and rises by one every `stay` requests.
-    pub fn next_turn(self, stay: u32) -> usize {
-        (self.hash >> 40) as usize + (self.cell.requests.fetch_add(1, Relaxed) / stay) as usize
+    /// Chooses the node for a request: a number that starts at random, and rises by one now and then.
+    ///
+    /// A key stays with a node for a while, so that a slow reader finds a copy there. Keys whose calls
+    /// come together have copies everywhere. They take their turns as one, and so share packets.
+    pub fn next_turn(self, calls: usize) -> usize {
+        if calls > 1 {
+            return (self.heat.shared_requests.fetch_add(1, Relaxed) / REQUESTS_A_TURN) as usize;
+        }
+        (self.hash >> 40) as usize + (self.cell.requests.fetch_add(1, Relaxed) / REQUESTS_A_TURN) as usize
     }
 
     /// Marks the key as written when the guard drops, also if the write is cancelled.
@@ -113,15 +137,20 @@ mod tests {
     #[test]
     fn a_busy_key_is_hot_among_cold_ones_and_cools_when_idle() {
         let (heat, now) = (Heat::new(), Instant::now());
+        let is_hot_after = |key: &[u8], now, calls| {
+            heat.of(key).touch(now, calls);
+            heat.of(key).is_hot()
+        };
         for cold in 0..200_000_u32 {
-            assert!(!heat.of(&cold.to_le_bytes()).touch(now));
+            assert!(!is_hot_after(&cold.to_le_bytes(), now, 1));
             if cold % 500 == 0 {
-                assert!(!heat.of(b"lukewarm").touch(now));
+                assert!(!is_hot_after(b"lukewarm", now, 1));
+                assert!(is_hot_after(b"merged", now, 50) || cold < 2000);
             }
             if cold % 20 == 0 {
-                assert!(heat.of(b"hot").touch(now) || cold < 2000);
+                assert!(is_hot_after(b"hot", now, 1) || cold < 2000);
             }
         }
-        assert!(!heat.of(b"hot").touch(now + Duration::from_secs(2)));
+        assert!(!is_hot_after(b"hot", now + Duration::from_secs(2), 1));
     }
 }

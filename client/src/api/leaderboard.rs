@@ -153,17 +153,22 @@ assert_eq!(board.page(20, 10).await?[0].score, 9.0);"#)]
         self.rows(Call::Range(Span::all(self.is_highest_first), slice)).await
     }
 
-    /// A member's exact rank and score.
+    /// A member's exact rank and score. Concurrent calls from this process share their requests.
     ///
     #[doc = example!(r#"let board = client.leaderboard("doc:rank");
 board.set("ada", 5.0).await?;
 board.set("bob", 9.0).await?;
 assert_eq!(board.rank("ada").await?.map(|entry| entry.rank), Some(1));"#)]
     pub async fn rank(&self, member: impl ToSingleRedisArg) -> Result<Option<Entry>> {
-        Ok(self
-            .rows(Call::Rank { member: Name::of(member).bytes(), reverse: self.is_highest_first })
-            .await?
-            .pop())
+        let member = Name::of(member).bytes();
+        let call = Call::Ranks { members: vec![member.clone()], reverse: self.is_highest_first };
+        let take =
+            |answer: &Answer| if let Answer::Ranks(ranks) = answer { ranks.first().copied() } else { None };
+        Ok(self.handle.read(call, take).await?.map(|rank| Entry {
+            rank: rank.before,
+            member,
+            score: rank.score,
+        }))
     }
 
     /// A member with up to `n` neighbours on each side. Empty if there is no such member.

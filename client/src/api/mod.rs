@@ -7,6 +7,7 @@ mod counter;
 mod heat;
 mod leaderboard;
 mod load;
+mod name;
 mod options;
 mod reads;
 mod stock;
@@ -15,20 +16,20 @@ mod writes;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use redis::{Cmd, IntoConnectionInfo, RedisWrite, ToSingleRedisArg, Value};
-use smallvec::SmallVec;
+use redis::{Cmd, IntoConnectionInfo, RedisWrite, Value};
 
 pub use self::counter::Counter;
 pub use self::leaderboard::{Entry, Leaderboard};
+use self::name::{Name, Sort};
 pub use self::options::Options;
 pub use self::stock::{Claim, ClaimOptions, Confirm, Stock};
 use crate::manifest::Manifest;
 use crate::net::{Lane, Merger, Remote, Route, Router};
-use crate::placement::{parse_sub_key, slot};
-use crate::wire::{Answer, Item, Outcome};
+use crate::placement::slot;
+use crate::split::Gatherer;
+use crate::wire::{Item, Outcome};
 use crate::{Error, Result};
 
 const MAX_MANIFESTS_CACHED: usize = 10_000;
@@ -54,7 +55,7 @@ struct Shared {
     cache: cache::Cache,
     manifests: quick_cache::sync::Cache<Vec<u8>, Arc<Manifest>>,
     reads: Arc<Merger<(), Arc<Value>>>,
-    gathers: Arc<Merger<(), Arc<Answer>>>,
+    gatherer: Gatherer,
     sets: Arc<Merger<Cmd, ()>>,
     increments: Arc<Merger<i64, ()>>,
     items: Arc<Merger<Item, Outcome>>,
@@ -93,7 +94,7 @@ assert!(!client.del("doc:connect-with").await?);"#)]
             cache: cache::Cache::new(options.cache_bytes),
             manifests: quick_cache::sync::Cache::new(MAX_MANIFESTS_CACHED),
             reads: Arc::default(),
-            gathers: Arc::default(),
+            gatherer: Gatherer::default(),
             sets: Arc::default(),
             increments: Arc::default(),
             items: Arc::default(),
@@ -185,53 +186,6 @@ fn plain(command: &Cmd) -> Cmd {
     let mut plain = Cmd::new();
     words.into_iter().for_each(|word| plain.write_arg(word));
     plain
-}
-
-/// The bytes of an argument, on the stack if they are few.
-#[derive(Clone, Default)]
-struct Name(SmallVec<[u8; 88]>);
-
-impl Name {
-    fn of(argument: impl ToSingleRedisArg) -> Self {
-        let mut name = Self::default();
-        argument.write_redis_args(&mut name);
-        name
-    }
-
-    /// The key that an argument names: a sub-key stands for its key.
-    fn key(argument: impl ToSingleRedisArg) -> Self {
-        let name = Self::of(argument);
-        parse_sub_key(&name).map(|(key, _)| Self::of(&*key)).unwrap_or(name)
-    }
-
-    /// Appends one field, such that different fields never give the same name.
-    fn with(mut self, field: &[u8]) -> Self {
-        self.0.extend_from_slice(field);
-        self.0.extend_from_slice(&(field.len() as u32).to_le_bytes());
-        self
-    }
-
-    fn bytes(&self) -> Bytes {
-        Bytes::copy_from_slice(self)
-    }
-}
-
-impl std::ops::Deref for Name {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl RedisWrite for Name {
-    fn write_arg(&mut self, argument: &[u8]) {
-        self.0.extend_from_slice(argument);
-    }
-
-    fn writer_for_next_arg(&mut self) -> impl std::io::Write + '_ {
-        &mut self.0
-    }
 }
 
 /// Whole seconds, rounded up, so that nothing expires early.

@@ -7,13 +7,11 @@ use futures_util::FutureExt;
 use redis::{Cmd, FromRedisValue, ToSingleRedisArg, Value};
 
 use super::cache::Cached;
-use super::{Client, Name, Shared, command, unwrap_key};
+use super::{Client, Name, Shared, Sort, command, unwrap_key};
 use crate::net::{Lane, Node, Router};
 use crate::placement::{row_of_id, sub_key};
 use crate::{Error, Result};
 
-/// A process stays with one node for this many requests, so that a slow reader finds a copy there.
-const REQUESTS_A_NODE: u32 = 32;
 /// How long a holder may take before another is asked.
 const HOLDER_TIMEOUT: Duration = Duration::from_millis(200);
 const SHUN_WITHOUT_MODULE: Duration = Duration::from_secs(5);
@@ -28,7 +26,7 @@ struct Read<'a> {
     key: &'a [u8],
     /// The command and its arguments after the key; none for `GET`.
     words: &'a [&'a [u8]],
-    /// The plan row to ask first.
+    /// The plan row to ask first. Only a `GET` has one.
     row: Option<usize>,
 }
 
@@ -40,18 +38,14 @@ impl Read<'_> {
         }
         command
     }
+}
 
-    fn name(self) -> Name {
-        self.words.iter().fold(Name::default().with(self.key), |name, word| name.with(word))
-    }
-
-    /// Whether two callers may be given one answer. They may not share a draw or a clock reading.
-    fn is_repeatable(self) -> bool {
-        let has = |name: &[u8], part: &[u8]| {
-            name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part))
-        };
-        self.words.first().is_none_or(|name| !has(name, b"rand") && !has(name, b"ttl"))
-    }
+/// Whether two callers may be given one answer. They may not share a draw or a clock reading.
+#[inline]
+fn is_repeatable(words: &[&[u8]]) -> bool {
+    let has =
+        |name: &[u8], part: &[u8]| name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
+    words.first().is_none_or(|name| !has(name, b"rand") && !has(name, b"ttl"))
 }
 
 #[derive(Clone)]
@@ -68,14 +62,19 @@ impl OwnedRead {
         Self { shared: shared.clone(), key: read.key.into(), words, row: read.row }
     }
 
-    async fn spread(self, started: Instant) -> Result<Arc<Value>> {
+    async fn spread(self, calls: usize, started: Instant) -> Result<Arc<Value>> {
         let words: Vec<&[u8]> = self.words.iter().map(Vec::as_slice).collect();
-        self.shared.spread(Read { key: &self.key, words: &words, row: self.row }, started).await.map(Arc::new)
+        self.shared
+            .spread(Read { key: &self.key, words: &words, row: self.row }, calls, started)
+            .await
+            .map(Arc::new)
     }
 }
 
 fn convert<T: FromRedisValue>(value: Arc<Value>) -> Result<T> {
-    Ok(Arc::try_unwrap(value).map_or_else(|shared| T::from_redis_value_ref(&shared), T::from_redis_value)?)
+    // Reading the count is cheaper than the failed exchange in `try_unwrap`.
+    let own = if Arc::strong_count(&value) == 1 { Arc::try_unwrap(value) } else { Err(value) };
+    Ok(own.map_or_else(|shared| T::from_redis_value_ref(&shared), T::from_redis_value)?)
 }
 
 impl Client {
@@ -85,7 +84,7 @@ impl Client {
 assert_eq!(client.get::<String>("doc:get").await?, "hello");
 assert_eq!(client.get::<Option<String>>("doc:get-missing").await?, None);"#)]
     pub async fn get<T: FromRedisValue>(&self, key: impl ToSingleRedisArg) -> Result<T> {
-        self.read_as(Read { key: &Name::key(key), words: &[], row: None }).await
+        self.read_as(&mut Name::key(key), &[], None).await
     }
 
     /// As [`get`](Self::get), from the plan row that serves this business id.
@@ -99,7 +98,7 @@ assert_eq!(client.get_by_id::<String>("doc:get-by-id", user_id).await?, "hello")
         id: impl ToSingleRedisArg,
     ) -> Result<T> {
         let row = row_of_id(&Name::of(id), self.shared.router.topology().shards());
-        self.read_as(Read { key: &Name::key(key), words: &[], row: Some(row) }).await
+        self.read_as(&mut Name::key(key), &[], Some(row)).await
     }
 
     /// Runs a Redis command that reads one key, of any type. The reply is in its RESP3 form.
@@ -109,50 +108,60 @@ client.write::<()>(&Cmd::hset("doc:read", "title", "Hello")).await?;
 let page: std::collections::HashMap<String, String> = client.read(&Cmd::hgetall("doc:read")).await?;
 assert_eq!(page["title"], "Hello");"#)]
     pub async fn read<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let (key, words) = unwrap_key(command)?;
-        self.read_as(Read { key: &key, words: &words, row: None }).await
+        let (mut key, words) = unwrap_key(command)?;
+        self.read_as(&mut key, &words, None).await
     }
 
-    async fn read_as<T: FromRedisValue>(&self, read: Read<'_>) -> Result<T> {
-        let shared = &self.shared;
-        if let Some(max_age) = self.max_age.filter(|_| read.is_repeatable()) {
+    async fn read_as<T: FromRedisValue>(
+        &self,
+        key: &mut Name,
+        words: &[&[u8]],
+        row: Option<usize>,
+    ) -> Result<T> {
+        let (shared, is_repeatable) = (&self.shared, is_repeatable(words));
+        if let Some(max_age) = self.max_age.filter(|_| is_repeatable) {
+            let (key, name) = key.qualify(Sort::Read, words);
             let fetch = || {
-                let (read, asked) = (OwnedRead::new(shared, read), Instant::now());
-                read.spread(asked).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
+                let (read, asked) = (OwnedRead::new(shared, Read { key, words, row }), Instant::now());
+                read.spread(1, asked).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
             };
-            return match &shared.cached(read.key, &read.name(), max_age, fetch).await?.content {
+            return match &shared.cached(key, name, max_age, fetch).await?.content {
                 Cached::Value(value) => Ok(T::from_redis_value_ref(value)?),
                 Cached::Answer(_) => Err(Error::unexpected()),
             };
         }
-        let now = Instant::now();
-        if !shared.heat.of(read.key).touch(now) || !read.is_repeatable() {
-            let command = read.command(read.key);
-            return Ok(T::from_redis_value(
-                Box::pin(shared.send_home(read.key, &command, false, now)).await?,
-            )?);
+        let mark = shared.heat.of(key);
+        if !mark.is_hot() || !is_repeatable {
+            let (command, now) = (Read { key, words, row }.command(key), Instant::now());
+            mark.touch(now, 1);
+            return Ok(T::from_redis_value(Box::pin(shared.send_home(key, &command, false, now)).await?)?);
         }
-        let name = read.name().with(&read.row.map_or(0, |row| row + 1).to_le_bytes());
+        let (key, name) = match row {
+            None => key.qualify(Sort::Read, words),
+            Some(row) => key.qualify(Sort::ReadFromRow, &[&row.to_le_bytes()]),
+        };
         let make_run = || {
-            let read = OwnedRead::new(shared, read);
+            let read = OwnedRead::new(shared, Read { key, words, row });
             move |callers: Vec<()>, started| {
-                read.clone().spread(started).map(move |value| vec![value; callers.len()]).boxed()
+                read.clone().spread(callers.len(), started).map(move |value| vec![value; callers.len()])
             }
         };
-        convert(shared.reads.submit(&name, (), now, make_run).await?)
+        convert(shared.reads.submit(name, (), Instant::now, make_run).await?)
     }
 }
 
 impl Shared {
-    /// Asks a holder, then another, then home.
-    async fn spread(self: &Arc<Self>, read: Read<'_>, started: Instant) -> Result<Value> {
+    /// Asks a holder, then another, then home, on behalf of this many calls.
+    async fn spread(self: &Arc<Self>, read: Read<'_>, calls: usize, started: Instant) -> Result<Value> {
         let mark = self.heat.of(read.key);
+        mark.touch(started, calls);
         let is_being_written =
             started.checked_sub(WRITE_SHADOW).is_some_and(|since| mark.is_written_since(since));
-        let attempts = if is_being_written || (read.row.is_none() && !mark.touch(started)) { 0 } else { 2 };
+        let attempts = if is_being_written || (read.row.is_none() && !mark.is_hot()) { 0 } else { 2 };
         for attempt in 0..attempts {
             let asked = Instant::now();
-            let Some((node, slot, lane)) = self.holder(read.key, read.row.filter(|_| attempt == 0), asked)
+            let Some((node, slot, lane)) =
+                self.holder(read.key, read.row.filter(|_| attempt == 0), calls, asked)
             else {
                 break;
             };
@@ -169,7 +178,7 @@ impl Shared {
                 Err(_) => self.router.refresh_soon(None),
             }
         }
-        self.send_home(read.key, &read.command(read.key), false, started).await
+        Box::pin(self.send_home(read.key, &read.command(read.key), false, started)).await
     }
 
     /// A healthy node to read `key` from, a slot that it serves, and the lane to use.
@@ -177,6 +186,7 @@ impl Shared {
         &self,
         key: &[u8],
         row: Option<usize>,
+        calls: usize,
         now: Instant,
     ) -> Option<(Arc<Node>, u16, Lane)> {
         let map = self.router.map(now);
@@ -191,7 +201,7 @@ impl Shared {
                 return Some((node.clone(), slot, Lane::Copy));
             }
         }
-        let first = self.heat.of(key).next_turn(REQUESTS_A_NODE) % readers.len();
+        let first = self.heat.of(key).next_turn(calls) % readers.len();
         let reader =
             readers[first..].iter().chain(&readers[..first]).find(|reader| !reader.node.is_shunned(now))?;
         Some((reader.node.clone(), reader.slot, if reader.is_replica { Lane::Replica } else { Lane::Copy }))

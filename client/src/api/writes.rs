@@ -2,11 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg};
 
-use super::{Client, Name, command, seconds, unwrap_key};
+use super::{Client, Name, Shared, command, seconds, unwrap_key};
 use crate::Result;
+
+impl Shared {
+    async fn set(&self, key: &[u8], set: &Cmd, calls: usize, started: Instant) -> Result<()> {
+        let mark = self.heat.of(key);
+        mark.touch(started, calls);
+        let _writing = mark.writing();
+        self.send_home(key, set, true, started).await.map(drop)
+    }
+}
 
 impl Client {
     /// Sets a string value. When it returns, no node gives a hotsplit reader the older one.
@@ -16,24 +24,22 @@ impl Client {
     #[doc = example!(r#"client.set("doc:set", 42).await?;
 assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
     pub async fn set(&self, key: impl ToSingleRedisArg, value: impl ToSingleRedisArg) -> Result<()> {
-        let (key, now) = (Name::key(key), Instant::now());
+        let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value);
         let mark = self.shared.heat.of(&key);
-        if !mark.touch(now) {
-            return Box::pin(self.send_write(&key, &set)).await;
+        if !mark.is_hot() {
+            return Box::pin(self.shared.set(&key, &set, 1, Instant::now())).await;
         }
-        let _writing = mark.writing();
         let make_run = || {
             let (shared, key) = (self.shared.clone(), key.clone());
             move |mut sets: Vec<Cmd>, started| {
-                let (shared, key, callers, last) =
+                let (shared, key, calls, last) =
                     (shared.clone(), key.clone(), sets.len(), sets.pop().unwrap_or_default());
-                async move { vec![shared.send_home(&key, &last, true, started).await.map(drop); callers] }
-                    .boxed()
+                async move { vec![shared.set(&key, &last, calls, started).await; calls] }
             }
         };
-        self.shared.sets.submit(&key, set, now, make_run).await
+        self.shared.sets.submit(&key, set, Instant::now, make_run).await
     }
 
     /// As [`set`](Self::set), with the options of `SET`. The reply is also that of `SET`.

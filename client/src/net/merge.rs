@@ -4,6 +4,7 @@
 //! together as soon as the tasks that are ready to run have run. A call only ever joins a request
 //! that is not yet sent: the answer to one in flight might predate a write that the caller has seen.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,20 +24,33 @@ type Run<I, O> = Arc<dyn Fn(Vec<I>, Instant) -> BoxFuture<'static, Vec<Result<O>
 
 type Name = Arc<[u8]>;
 
+/// The calls of one request that is not yet sent.
+struct Batch<I, O> {
+    calls: Vec<(I, oneshot::Sender<Result<O>>)>,
+    started: Instant,
+}
+
 struct Queue<I, O> {
     run: Run<I, O>,
-    waiting: Vec<(I, Instant, oneshot::Sender<Result<O>>)>,
+    waiting: VecDeque<Batch<I, O>>,
     in_flight: usize,
     is_flush_due: bool,
 }
 
 pub struct Merger<I, O> {
     queues: Mutex<HashMap<Name, Queue<I, O>>>,
+    max_calls_a_request: usize,
+}
+
+impl<I, O> Merger<I, O> {
+    pub fn new(max_calls_a_request: usize) -> Self {
+        Self { queues: Mutex::default(), max_calls_a_request }
+    }
 }
 
 impl<I, O> Default for Merger<I, O> {
     fn default() -> Self {
-        Self { queues: Mutex::default() }
+        Self::new(MAX_CALLS_A_REQUEST)
     }
 }
 
@@ -47,37 +61,39 @@ struct Flight<I: Send + 'static, O: Send + 'static> {
 }
 
 impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
-    /// Calls with equal names are merged. `make_run` is called only by the first of them.
-    pub async fn submit<R>(
+    /// Calls with equal names are merged. `make_run` is called only by the first of them, and `now` only
+    /// by the first of each request: reading the clock is a large share of a merged call's cost.
+    pub async fn submit<R, F>(
         self: &Arc<Self>,
         name: &[u8],
         call: I,
-        now: Instant,
+        now: impl FnOnce() -> Instant,
         make_run: impl FnOnce() -> R,
     ) -> Result<O>
     where
-        R: Fn(Vec<I>, Instant) -> BoxFuture<'static, Vec<Result<O>>> + Send + Sync + 'static,
+        R: Fn(Vec<I>, Instant) -> F + Send + Sync + 'static,
+        F: Future<Output = Vec<Result<O>>> + Send + 'static,
     {
         let turn = {
             let mut queues = self.queues.lock();
             match queues.get_mut(name) {
-                Some(queue) => {
-                    let (sender, answer) = oneshot::channel();
-                    queue.waiting.push((call, now, sender));
-                    let must_flush = queue.plan_flush();
-                    Err((answer, must_flush))
-                }
+                Some(queue) => Err((queue.join(call, now, self.max_calls_a_request), queue.plan_flush())),
                 None => {
-                    let (name, run): (Name, Run<I, O>) = (name.into(), Arc::new(make_run()));
-                    let queue =
-                        Queue { run: run.clone(), waiting: Vec::new(), in_flight: 1, is_flush_due: false };
+                    let (name, run): (Name, _) = (name.into(), make_run());
+                    let run: Run<I, O> = Arc::new(move |calls, started| Box::pin(run(calls, started)));
+                    let queue = Queue {
+                        run: run.clone(),
+                        waiting: VecDeque::new(),
+                        in_flight: 1,
+                        is_flush_due: false,
+                    };
                     queues.insert(name.clone(), queue);
-                    Ok((Flight { merger: self.clone(), name }, run, call))
+                    Ok((Flight { merger: self.clone(), name }, run, call, now()))
                 }
             }
         };
         let answer = match turn {
-            Ok((_flight, run, call)) => run(vec![call], now).await.pop(),
+            Ok((_flight, run, call, now)) => run(vec![call], now).await.pop(),
             Err((answer, must_flush)) => {
                 if must_flush {
                     Flight { merger: self.clone(), name: name.into() }.launch();
@@ -90,6 +106,20 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
 }
 
 impl<I, O> Queue<I, O> {
+    fn join(
+        &mut self,
+        call: I,
+        now: impl FnOnce() -> Instant,
+        max_calls: usize,
+    ) -> oneshot::Receiver<Result<O>> {
+        let (sender, answer) = oneshot::channel();
+        match self.waiting.back_mut().filter(|batch| batch.calls.len() < max_calls) {
+            Some(batch) => batch.calls.push((call, sender)),
+            None => self.waiting.push_back(Batch { calls: vec![(call, sender)], started: now() }),
+        }
+        answer
+    }
+
     /// Whether the caller must launch a flight for those who wait.
     fn plan_flush(&mut self) -> bool {
         let must = !self.is_flush_due && !self.waiting.is_empty() && self.in_flight < MAX_REQUESTS_IN_FLIGHT;
@@ -121,23 +151,28 @@ impl<I: Send + 'static, O: Send + 'static> Unsent<I, O> {
     async fn flush(mut self) {
         tokio::task::yield_now().await;
         let Some(flight) = self.0.take() else { return };
-        let (mut batch, run, has_more) = {
+        let (batch, run, has_more) = {
             let mut queues = flight.merger.queues.lock();
             let Some(queue) = queues.get_mut(&flight.name) else { return };
-            let rest = queue.waiting.split_off(queue.waiting.len().min(MAX_CALLS_A_REQUEST));
-            let batch = std::mem::replace(&mut queue.waiting, rest);
             queue.is_flush_due = false;
-            (batch, queue.run.clone(), queue.plan_flush())
+            (queue.waiting.pop_front(), queue.run.clone(), queue.plan_flush())
         };
         if has_more {
             flight.relaunch();
         }
-        batch.retain(|(.., sender)| !sender.is_closed());
-        let Some(&(_, oldest, _)) = batch.first() else { return };
-        let (calls, senders): (Vec<_>, Vec<_>) =
-            batch.into_iter().map(|(call, _, sender)| (call, sender)).unzip();
-        for (answer, sender) in run(calls, oldest).await.into_iter().zip(senders) {
+        let Some(Batch { mut calls, started }) = batch else { return };
+        calls.retain(|(_, sender)| !sender.is_closed());
+        if calls.is_empty() {
+            return;
+        }
+        let (calls, senders): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
+        let has_company = calls.len() > 1;
+        for (answer, sender) in run(calls, started).await.into_iter().zip(senders) {
             let _ = sender.send(answer);
+        }
+        if has_company {
+            // While the flight lasts, the first of them to call again waits for the others, and saves a request.
+            tokio::task::yield_now().await;
         }
     }
 }
@@ -148,7 +183,7 @@ impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
             && let Some(queue) = flight.merger.queues.lock().get_mut(&flight.name)
         {
             queue.is_flush_due = false;
-            for (.., sender) in queue.waiting.drain(..) {
+            for (_, sender) in queue.waiting.drain(..).flat_map(|batch| batch.calls) {
                 let _ =
                     sender.send(Err(Error::TryAgain("the runtime stopped before the call was sent".into())));
             }
@@ -181,24 +216,28 @@ mod tests {
 
     /// Answers each call with the size of its request. Call 0 never ends.
     async fn submit(merger: &Arc<Merger<u32, usize>>, call: u32) -> usize {
-        let run = |calls: Vec<u32>, _| {
-            async move {
-                if calls.contains(&0) {
-                    std::future::pending::<()>().await;
-                }
-                tokio::task::yield_now().await;
-                vec![Ok(calls.len()); calls.len()]
+        let run = |calls: Vec<u32>, _| async move {
+            if calls.contains(&0) {
+                std::future::pending::<()>().await;
             }
-            .boxed()
+            tokio::task::yield_now().await;
+            vec![Ok(calls.len()); calls.len()]
         };
-        merger.submit(b"name", call, Instant::now(), || run).await.unwrap()
+        merger.submit(b"name", call, Instant::now, || run).await.unwrap()
     }
 
     #[tokio::test]
     async fn the_first_call_goes_alone_and_the_rest_together() {
         let merger = Arc::default();
         assert_eq!(join_all((1..=4).map(|call| submit(&merger, call))).await, [1, 3, 3, 3]);
+        tokio::task::yield_now().await;
         assert!(merger.queues.lock().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_request_takes_no_more_calls_than_its_limit() {
+        let merger = Arc::new(Merger::new(2));
+        assert_eq!(join_all((1..=6).map(|call| submit(&merger, call))).await, [1, 2, 2, 2, 2, 1]);
     }
 
     #[tokio::test]

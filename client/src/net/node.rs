@@ -1,28 +1,24 @@
-//! The connections to one node.
+//! Sending one command to one node.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionAddr, ConnectionInfo, ProtocolVersion, PushInfo, PushKind, Value,
-};
+use redis::{Cmd, ConnectionInfo, RedisResult, Value};
 
+use super::Dialer;
+use super::pool::{InUse, Link, NUDGE_INTERVAL, Pool};
 use crate::Error;
 use crate::topology::Address;
 
-/// A connection that has answered nothing for this long is taken to be held up by a blocked command.
-const STALL: Duration = Duration::from_millis(20);
-const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 const SHUN_WHEN_SLOW: Duration = Duration::from_secs(1);
 /// redis-rs never shrinks a connection's buffers, so one that has carried this much in one piece is replaced.
 const BLOATING_BYTES: usize = 256 << 10;
-const BLOATED_LIFE: Duration = Duration::from_secs(2);
-const MAX_CONNECTIONS_A_LANE: usize = 8;
-const MAX_COMMANDS_QUEUED: usize = 4096;
 
 /// A blocked command holds up all that is behind it, so commands share connections only with their like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,111 +46,6 @@ pub enum Failure {
     Fatal(Error),
 }
 
-/// The credentials and transport that every node of a cluster is reached with.
-#[derive(Clone)]
-pub struct Dialer(ConnectionInfo);
-
-impl Dialer {
-    pub fn new(info: ConnectionInfo) -> Self {
-        #[cfg(feature = "tls")]
-        if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            // Without a default, rustls panics if the application links a second provider. One that is set stays.
-            #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds everywhere")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
-        // RESP3 is what lets redis-rs report a closed connection before a write is lost in it.
-        let redis =
-            info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
-        let tcp = info.tcp_settings().clone().set_nodelay(true);
-        Self(info.set_redis_settings(redis).set_tcp_settings(tcp))
-    }
-
-    #[cfg(feature = "tls")]
-    pub fn with_tls(
-        info: ConnectionInfo,
-        certificates: redis::TlsCertificates,
-        checks_host: bool,
-    ) -> Result<Self, Error> {
-        let client = redis::Client::build_with_tls(info, certificates)
-            .map_err(|error| Error::invalid(format_args!("cannot use the TLS files: {error}")))?;
-        let info = client.get_connection_info().clone();
-        let mut address = info.addr().clone();
-        address.set_danger_accept_invalid_hostnames(!checks_host);
-        Ok(Self::new(info.set_addr(address)))
-    }
-
-    /// The address in the URL.
-    pub fn address(&self) -> Address {
-        match self.0.addr() {
-            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-                Address { host: host.clone(), port: *port }
-            }
-            socket => Address { host: socket.to_string(), port: 0 },
-        }
-    }
-
-    fn at(&self, address: &Address) -> ConnectionInfo {
-        let mut target = self.0.addr().clone();
-        if address.port != 0 {
-            match &mut target {
-                ConnectionAddr::TcpTls { host, port, .. } => {
-                    (*host, *port) = (address.host.clone(), address.port)
-                }
-                _ => target = ConnectionAddr::Tcp(address.host.clone(), address.port),
-            }
-        }
-        self.0.clone().set_addr(target)
-    }
-}
-
-#[derive(Default)]
-struct Activity {
-    is_closed: AtomicBool,
-    is_bloated: AtomicBool,
-    sent: AtomicU64,
-    ended: AtomicU64,
-}
-
-struct Link {
-    connection: MultiplexedConnection,
-    activity: Arc<Activity>,
-    /// When `activity.ended` was last seen to change, and its value then.
-    progress: (Instant, u64),
-    nudged_at: Instant,
-}
-
-impl Link {
-    fn is_moving(&mut self, now: Instant) -> bool {
-        let ended = self.activity.ended.load(Relaxed);
-        if ended != self.progress.1 || ended == self.activity.sent.load(Relaxed) {
-            self.progress = (now, ended);
-        }
-        now.saturating_duration_since(self.progress.0) < STALL
-    }
-
-    fn take(&self) -> InUse {
-        self.activity.sent.fetch_add(1, Relaxed);
-        InUse { connection: self.connection.clone(), activity: self.activity.clone() }
-    }
-}
-
-struct InUse {
-    connection: MultiplexedConnection,
-    activity: Arc<Activity>,
-}
-
-impl Drop for InUse {
-    fn drop(&mut self) {
-        self.activity.ended.fetch_add(1, Relaxed);
-    }
-}
-
-#[derive(Default)]
-struct Pool {
-    links: Mutex<Vec<Link>>,
-    dialing: tokio::sync::Mutex<()>,
-}
-
 fn is_bloating(command: &Cmd, reply: &Value) -> bool {
     let is_large = |value: &Value| matches!(value, Value::BulkString(bytes) if bytes.len() > BLOATING_BYTES);
     command.args_iter().any(|word| matches!(word, redis::Arg::Simple(word) if word.len() > BLOATING_BYTES))
@@ -162,40 +53,13 @@ fn is_bloating(command: &Cmd, reply: &Value) -> bool {
         || matches!(reply, Value::Array(items) if items.iter().any(is_large))
 }
 
-impl Pool {
-    /// Valkey 9.1 stops reading a pipeline when a command blocks while the next ones have only partly
-    /// arrived. Any further bytes wake it, and every user may say `HELLO`.
-    fn nudge(&self, activity: &Arc<Activity>) {
-        let (mut links, now) = (self.links.lock(), Instant::now());
-        let Some(link) = links.iter_mut().find(|link| Arc::ptr_eq(&link.activity, activity)) else { return };
-        if now >= link.nudged_at + NUDGE_INTERVAL / 2 {
-            link.nudged_at = now;
-            let mut connection = link.connection.clone();
-            tokio::spawn(tokio::time::timeout(NUDGE_INTERVAL, async move {
-                connection.send_packed_command(&redis::cmd("HELLO")).await
-            }));
-        }
-    }
-
-    /// Commands that are in flight on it by then still get their replies.
-    fn retire_soon(self: &Arc<Self>, activity: &Arc<Activity>) {
-        if !activity.is_bloated.swap(true, Relaxed) {
-            let (pool, activity) = (self.clone(), activity.clone());
-            tokio::spawn(async move {
-                tokio::time::sleep(BLOATED_LIFE).await;
-                pool.links.lock().retain(|link| !Arc::ptr_eq(&link.activity, &activity));
-            });
-        }
-    }
-
-    fn pick(&self, now: Instant) -> Option<InUse> {
-        let mut links = self.links.lock();
-        links.retain(|link| !link.activity.is_closed.load(Relaxed));
-        if let Some(index) = links.iter_mut().position(|link| link.is_moving(now)) {
-            return Some(links[index].take());
-        }
-        links.last().filter(|_| links.len() >= MAX_CONNECTIONS_A_LANE).map(Link::take)
-    }
+/// The first error among the two replies, or else the second reply.
+async fn send_both(connection: &mut MultiplexedConnection, first: &Cmd, second: &Cmd) -> RedisResult<Value> {
+    let mut both = redis::pipe();
+    both.add_command(first.clone()).add_command(second.clone());
+    let replies = connection.send_packed_commands(&both, 0, 2).await?;
+    let refusal = replies.iter().position(|reply| matches!(reply, Value::ServerError(_)));
+    Ok(replies.into_iter().nth(refusal.unwrap_or(1)).unwrap_or_default())
 }
 
 pub struct Node {
@@ -234,14 +98,16 @@ impl Node {
     }
 
     /// Sends `command`, straight after `prelude` if there is one. An error in reply to either is returned as a value.
+    ///
+    /// Every level of a call copies this future, so its rare branches are boxed.
     pub async fn send(
         &self,
         lane: Lane,
         prelude: Option<&Cmd>,
         command: &Cmd,
+        now: Instant,
         deadline: Instant,
     ) -> Result<Value, Failure> {
-        let now = Instant::now();
         if now >= deadline {
             return Err(Failure::NotSent(format!(
                 "the call's deadline passed before {} was asked",
@@ -251,95 +117,64 @@ impl Node {
         let pool = self.pools.get(lane as usize);
         let mut link = match pool.and_then(|pool| pool.pick(now)) {
             Some(link) => link,
-            None => tokio::time::timeout_at(deadline.into(), Box::pin(self.open(lane))).await.map_err(
-                |_| Failure::NotSent(format!("{} did not accept a connection in time", self.address)),
-            )??,
+            None => Box::pin(self.open(lane, deadline)).await?,
         };
         let InUse { connection, activity } = &mut link;
-        let exchange = async {
-            let Some(prelude) = prelude else { return connection.send_packed_command(command).await };
-            let mut both = redis::pipe();
-            both.add_command(prelude.clone()).add_command(command.clone());
-            let mut replies = Box::pin(connection.send_packed_commands(&both, 0, 2)).await?;
-            let refusal = replies.iter().position(|reply| matches!(reply, Value::ServerError(_)));
-            Ok(replies.drain(..).nth(refusal.unwrap_or(1)).unwrap_or_default())
-        };
-        let (mut exchange, mut nudge_at) = (std::pin::pin!(exchange), now + NUDGE_INTERVAL);
-        let outcome = loop {
-            match tokio::time::timeout_at(deadline.min(nudge_at).into(), &mut exchange).await {
-                Err(_) if nudge_at < deadline => pool.iter().for_each(|pool| pool.nudge(activity)),
-                outcome => break outcome,
+        let mut exchange = pin!(async {
+            match prelude {
+                None => connection.send_packed_command(command).await,
+                Some(prelude) => Box::pin(send_both(connection, prelude, command)).await,
             }
-            nudge_at = Instant::now() + NUDGE_INTERVAL;
-        };
-        let cause = match outcome {
-            Ok(Ok(reply)) => {
-                if let Some(pool) = pool.filter(|_| is_bloating(command, &reply)) {
-                    pool.retire_soon(activity);
+        });
+        let mut alarm = pin!(tokio::time::sleep_until(deadline.min(now + NUDGE_INTERVAL).into()));
+        let cause = loop {
+            match select(&mut exchange, &mut alarm).await {
+                Either::Left((Ok(reply), _)) => {
+                    if let Some(pool) = pool.filter(|_| is_bloating(command, &reply)) {
+                        pool.retire_soon(activity);
+                    }
+                    return Ok(reply);
                 }
-                return Ok(reply);
+                Either::Left((Err(error), _)) => {
+                    break format!("lost the connection to {}: {error}", self.address);
+                }
+                Either::Right(_) => {}
             }
-            Ok(Err(error)) => format!("lost the connection to {}: {error}", self.address),
-            Err(_) => format!("{} did not answer in time", self.address),
+            if alarm.deadline() >= deadline.into() {
+                break format!("{} did not answer in time", self.address);
+            }
+            pool.iter().for_each(|pool| pool.nudge(activity));
+            alarm.as_mut().reset(deadline.min(Instant::now() + NUDGE_INTERVAL).into());
         };
-        activity.is_closed.store(true, Relaxed);
+        activity.close();
         Err(Failure::NoReply(cause))
     }
 
-    async fn open(&self, lane: Lane) -> Result<InUse, Failure> {
-        let Some(pool) = self.pools.get(lane as usize) else { return Ok(self.dial(lane).await?.take()) };
-        let _alone = pool.dialing.lock().await;
-        if let Some(link) = pool.pick(Instant::now()) {
-            return Ok(link);
-        }
-        let link = self.dial(lane).await?;
-        let in_use = link.take();
-        pool.links.lock().push(link);
-        Ok(in_use)
+    async fn open(&self, lane: Lane, deadline: Instant) -> Result<InUse, Failure> {
+        let opened = async {
+            match self.pools.get(lane as usize) {
+                Some(pool) => pool.grow(self.dial(lane)).await,
+                None => Ok(self.dial(lane).await?.take()),
+            }
+        };
+        let late = |_| Failure::NotSent(format!("{} did not accept a connection in time", self.address));
+        tokio::time::timeout_at(deadline.into(), opened).await.map_err(late)?
     }
 
     async fn dial(&self, lane: Lane) -> Result<Link, Failure> {
-        let activity = Arc::new(Activity::default());
-        let watched = activity.clone();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(MAX_COMMANDS_QUEUED)
-            .set_push_sender(move |push: PushInfo| {
-                watched.is_closed.fetch_or(push.kind == PushKind::Disconnection, Relaxed);
-                Ok::<(), ()>(())
-            });
-        let connected = async {
-            let client = redis::Client::open(self.info.clone())?;
-            let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-            if lane == Lane::Replica {
-                redis::cmd("READONLY").exec_async(&mut connection).await?;
+        let address = &self.address;
+        Link::connect(self.info.clone(), lane == Lane::Replica).await.map_err(|error| {
+            let is_denied = error.kind() == redis::ErrorKind::AuthenticationFailed
+                || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
+            if error.is_io_error() {
+                Failure::NotSent(format!("cannot connect to {address}: {error}"))
+            } else if is_denied {
+                Failure::Fatal(Error::NoPerm(format!("{address} does not accept this user and password")))
+            } else {
+                // The server's own text can quote the greeting, password and all.
+                let code = error.code().unwrap_or(error.category());
+                Failure::NotSent(format!("cannot connect to {address}: HELLO failed ({code})"))
             }
-            redis::RedisResult::Ok(connection)
-        };
-        match connected.await {
-            Ok(connection) => {
-                Ok(Link { connection, activity, progress: (Instant::now(), 0), nudged_at: Instant::now() })
-            }
-            Err(error) if error.is_io_error() => {
-                Err(Failure::NotSent(format!("cannot connect to {}: {error}", self.address)))
-            }
-            // The server's own text can quote the greeting, password and all.
-            Err(error) => {
-                let is_denied = error.kind() == redis::ErrorKind::AuthenticationFailed
-                    || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
-                Err(match is_denied {
-                    true => Failure::Fatal(Error::NoPerm(format!(
-                        "{} does not accept this user and password",
-                        self.address
-                    ))),
-                    false => Failure::NotSent(format!(
-                        "cannot connect to {}: HELLO failed ({})",
-                        self.address,
-                        error.code().unwrap_or(error.category())
-                    )),
-                })
-            }
-        }
+        })
     }
 }

@@ -1,7 +1,4 @@
-//! Sends a command to the owner of its slot, through redirects and failovers.
-//!
-//! The cluster client of redis-rs resends any command after an I/O error, which would count an
-//! increment twice. This one resends only what cannot have run, or may run again.
+//! The slot map, and the nodes that it names.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,26 +7,15 @@ use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
-use redis::{Cmd, Value};
+use redis::Value;
 
-use super::{Dialer, Failure, Gate, Lane, Node};
+use super::{Dialer, Gate, Lane, Node};
 use crate::topology::{Address, Topology};
 use crate::{Error, Result};
 
-/// How long a call keeps trying a node that refuses, before it reports that.
-const PATIENCE: Duration = Duration::from_millis(300);
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const REFRESH_PAUSE: Duration = Duration::from_millis(20);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
-const SHUN_AFTER_FAILURE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-pub struct Route {
-    pub slot: u16,
-    pub lane: Lane,
-    pub is_write: bool,
-    pub may_resend: bool,
-}
 
 /// A node that can answer a read, and one slot that it serves.
 pub struct Reader {
@@ -111,7 +97,7 @@ impl Router {
         let router = self.clone();
         tokio::spawn(async move {
             let _ = router.refresh(hint, REFRESH_TIMEOUT).await;
-            tokio::time::sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(REFRESH_PAUSE).await;
             drop(alone);
         });
     }
@@ -153,103 +139,4 @@ impl Router {
             Err(error) => Err(error),
         }
     }
-
-    /// One attempt, on one node, of a command that changes nothing.
-    pub async fn send_to(node: &Node, lane: Lane, command: &Cmd, deadline: Instant) -> Result<Value> {
-        match node.send(lane, None, command, deadline).await {
-            Ok(Value::ServerError(error)) => Err(refusal(node, &error)),
-            Ok(reply) => Ok(reply),
-            Err(Failure::NotSent(cause) | Failure::NoReply(cause)) => {
-                node.shun(SHUN_AFTER_FAILURE);
-                Err(Error::TryAgain(cause))
-            }
-            Err(Failure::Fatal(error)) => Err(error),
-        }
-    }
-
-    /// The reply, and whether an earlier attempt of this write may have run.
-    pub async fn send(
-        self: &Arc<Self>,
-        route: Route,
-        command: &Cmd,
-        deadline: Instant,
-    ) -> Result<(Value, bool)> {
-        let mut redirect: Option<(Arc<Node>, bool)> = None;
-        let (mut may_have_run, mut troubled_since, mut redirects) = (false, None, 0);
-        loop {
-            let (node, is_asking) = match redirect.take() {
-                Some(target) => target,
-                None => (self.owner(route.slot)?, false),
-            };
-            let asking = is_asking.then(|| redis::cmd("ASKING"));
-            let (error, ran) = match node.send(route.lane, asking.as_ref(), command, deadline).await {
-                Ok(Value::ServerError(error)) => match (error.code(), error.details().unwrap_or_default()) {
-                    (code @ ("MOVED" | "ASK"), detail) => {
-                        let target =
-                            detail.split_once(' ').and_then(|(_, to)| Address::parse(to, &node.address.host));
-                        if code == "MOVED" {
-                            self.refresh_soon(target.clone());
-                        }
-                        redirect = target.map(|target| (self.node(&target), code == "ASK"));
-                        redirects += 1;
-                        if redirects <= 3 {
-                            continue;
-                        }
-                        (
-                            Error::TryAgain(format!("the nodes disagree on who owns slot {}", route.slot)),
-                            false,
-                        )
-                    }
-                    // Redis sends these two also to a blocked caller whose write stands.
-                    (code @ ("CLUSTERDOWN" | "UNBLOCKED"), detail) => {
-                        (Error::TryAgain(format!("{} says {code} {detail}", node.address)), true)
-                    }
-                    (code @ ("LOADING" | "MASTERDOWN" | "READONLY"), detail) => {
-                        (Error::TryAgain(format!("{} says {code} {detail}", node.address)), false)
-                    }
-                    ("UNKNOWN", detail) => (Error::TryAgain(detail.into()), true),
-                    _ => match refusal(&node, &error) {
-                        error @ Error::TryAgain(_) => (error, false),
-                        error if may_have_run => return Err(error.after_write()),
-                        error => return Err(error),
-                    },
-                },
-                Ok(reply) => return Ok((reply, may_have_run)),
-                Err(Failure::Fatal(error)) => {
-                    return Err(if may_have_run { error.after_write() } else { error });
-                }
-                Err(Failure::NotSent(cause)) => {
-                    node.shun(SHUN_AFTER_FAILURE);
-                    (Error::TryAgain(cause), false)
-                }
-                Err(Failure::NoReply(cause)) => {
-                    node.shun(SHUN_AFTER_FAILURE);
-                    (Error::TryAgain(cause), true)
-                }
-            };
-            self.refresh_soon(None);
-            may_have_run |= ran && route.is_write;
-            let now = Instant::now();
-            let give_up_at = deadline.min(*troubled_since.get_or_insert(now) + PATIENCE);
-            if (may_have_run && !route.may_resend) || now + RETRY_PAUSE >= give_up_at {
-                return Err(if may_have_run { error.after_write() } else { error });
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    fn owner(self: &Arc<Self>, slot: u16) -> Result<Arc<Node>> {
-        let map = self.map(Instant::now());
-        // Any node knows better than this map who has a slot that it shows as free.
-        let index = map.topology.owner_index(slot).unwrap_or(0);
-        map.nodes.get(index).cloned().ok_or_else(|| Error::TryAgain("no node is known yet".into()))
-    }
-}
-
-fn refusal(node: &Node, error: &redis::ServerError) -> Error {
-    let detail = error.details().unwrap_or_default();
-    if error.code() == "ERR" && detail.starts_with("unknown command 'HOTSPLIT.") {
-        return Error::ModuleMissing(node.address.to_string());
-    }
-    Error::from_reply(error.code(), detail)
 }

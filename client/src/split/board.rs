@@ -1,12 +1,12 @@
-//! Ranks and ranges of a leaderboard, from its parts.
+//! Ranges of a leaderboard, from its parts.
 //!
 //! Members are spread evenly, so a range lies at about the same fraction of each part. A read asks
 //! each part for a window around that place, then proves from the windows alone that they hold the
 //! range. Estimates only choose the windows: a bad one costs a round trip, never a wrong row.
 
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 
+use super::ranks;
 use super::session::{Attempt, Session, Stop};
 use crate::Error;
 use crate::net::Net;
@@ -128,32 +128,13 @@ pub async fn around(
     each_side: u64,
     reverse: bool,
 ) -> Attempt<Option<(u64, Vec<Row>)>> {
-    let (manifest, span) = (&session.manifest, Span::all(reverse));
-    let locate = || PartOp::Locate { member: member.clone(), reverse };
-    let owner = manifest.source(member);
-    let located = match manifest.moving {
-        true => gather(session, |_| locate()).await?,
-        false => vec![rows(session.ask(owner, locate()).await?.1)?],
-    };
-    let Some((before, me)) = located.into_iter().find_map(|mut part| Some((part.before, part.rows.pop()?)))
-    else {
+    let Some(Some(rank)) = ranks::locate(session, std::slice::from_ref(member), reverse).await?.pop() else {
         return Ok(None);
     };
+    let (span, me) = (Span::all(reverse), Row { score: rank.score, member: member.clone() });
     let each_side = each_side.min(u64::MAX / 8);
-    let nearby =
-        || window(span, Some(&me), -(each_side as i64), if each_side == 0 { 0 } else { 2 * each_side + 1 });
-    if each_side == 0 && !manifest.moving {
-        let others: Vec<_> = manifest
-            .parts
-            .iter()
-            .filter(|&&part| part != owner)
-            .map(|&part| session.ask(part, nearby()))
-            .collect();
-        let others: Vec<Rows> =
-            try_join_all(others).await?.into_iter().map(|(_, reply)| rows(reply)).collect::<Attempt<_>>()?;
-        return Ok(Some((before + sum(&others, |part| part.before), vec![me])));
-    }
-    let mut windows = gather(session, |_| nearby()).await?;
+    let mut windows =
+        gather(session, |_| window(span, Some(&me), -(each_side as i64), 2 * each_side + 1)).await?;
     let rank = sum(&windows, |part| part.before);
     let mut all = merged(&mut windows, span);
     // Its score may have changed since it was located.

@@ -5,9 +5,11 @@
 
 mod board;
 mod describe;
+mod gatherer;
 mod items;
 pub mod lifecycle;
 mod mover;
+mod ranks;
 mod scan;
 mod session;
 mod stock;
@@ -15,6 +17,7 @@ mod stock;
 use std::sync::Arc;
 
 pub use self::describe::plan;
+pub use self::gatherer::Gatherer;
 use self::session::{Attempt, Session, Stop};
 use crate::manifest::{Kind, Manifest, Part, add_within_share};
 use crate::net::Net;
@@ -96,7 +99,8 @@ pub fn answer_for_missing(call: &Call) -> Result<Answer> {
         Call::Count => Answer::Number(None),
         Call::Len(_) | Call::Trim(..) => Answer::Number(Some(0)),
         Call::Range(..) => Answer::Rows(Some((0, Vec::new()))),
-        Call::Rank { .. } | Call::Around { .. } => Answer::Rows(None),
+        Call::Ranks { members, .. } => Answer::Ranks(vec![None; members.len()]),
+        Call::Around { .. } => Answer::Rows(None),
         Call::Scan { kind: Kind::Stock, .. } => Answer::Scanned(0, Scanned::Orders(Vec::new())),
         Call::Scan { .. } => Answer::Scanned(0, Scanned::Rows(Vec::new())),
         Call::Items { items, .. } => {
@@ -227,8 +231,8 @@ impl Work<'_> {
             Call::Range(span, slice) => {
                 Answer::Rows(Some(Box::pin(board::select(session, *span, *slice)).await?))
             }
-            Call::Rank { member, reverse } => {
-                Answer::Rows(Box::pin(board::around(session, member, 0, *reverse)).await?)
+            Call::Ranks { members, reverse } => {
+                Answer::Ranks(Box::pin(ranks::ranks(session, members, *reverse)).await?)
             }
             Call::Around { member, each_side, reverse } => {
                 Answer::Rows(Box::pin(board::around(session, member, *each_side, *reverse)).await?)

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Class, Item, ItemOp, Outcome, Row, Scanned, Span, class_of};
+use super::{Class, Item, ItemOp, Outcome, Rank, Row, Scanned, Span, class_of};
 use crate::manifest::Kind;
 
 /// Options that apply only if the call creates the key.
@@ -65,8 +65,10 @@ pub enum Call {
     },
     Len(Span),
     Range(Span, Slice),
-    Rank {
-        member: Bytes,
+    /// At most [`MAX_RANKS`](super::MAX_RANKS).
+    Ranks {
+        #[serde(deserialize_with = "super::bounded")]
+        members: Vec<Bytes>,
         reverse: bool,
     },
     Around {
@@ -92,7 +94,7 @@ impl Call {
             Self::Incr { .. } | Self::Stock { .. } | Self::Restock(_) | Self::Split(_) => Class::Write,
             Self::Trim(..) | Self::Merge | Self::Repair => Class::Settle,
             Self::Count | Self::Scan { .. } | Self::Len(_) | Self::Range(..) => Class::Read,
-            Self::Rank { .. } | Self::Around { .. } | Self::Plan { .. } | Self::Info => Class::Read,
+            Self::Ranks { .. } | Self::Around { .. } | Self::Plan { .. } | Self::Info => Class::Read,
         }
     }
 
@@ -108,6 +110,14 @@ impl Call {
         }
     }
 
+    /// Whether it reads all parts, and any two callers may be given one answer.
+    pub fn is_gather(&self) -> bool {
+        matches!(
+            self,
+            Self::Count | Self::Len(_) | Self::Range(..) | Self::Ranks { .. } | Self::Around { .. }
+        )
+    }
+
     /// Whether it may take as long as moving the key's data takes.
     pub fn is_long(&self) -> bool {
         matches!(self, Self::Split(_) | Self::Merge)
@@ -120,7 +130,7 @@ impl Call {
             Self::Restock(_) => kind == Kind::Stock,
             Self::Items { items, .. } => items.iter().all(|item| item.op.kind() == kind),
             Self::Scan { kind: wanted, .. } => kind == *wanted,
-            Self::Len(_) | Self::Range(..) | Self::Rank { .. } | Self::Around { .. } | Self::Trim(..) => {
+            Self::Len(_) | Self::Range(..) | Self::Ranks { .. } | Self::Around { .. } | Self::Trim(..) => {
                 kind == Kind::Leaderboard
             }
             _ => true,
@@ -146,6 +156,7 @@ pub enum Answer {
     Scanned(u64, Scanned),
     /// Consecutive rows, and the rank of the first. `None` for a missing member.
     Rows(Option<(u64, Vec<Row>)>),
+    Ranks(Vec<Option<Rank>>),
     Plan(Vec<PlanRow>),
     Info(Option<Info>),
 }
@@ -206,7 +217,13 @@ pub struct Place {
 impl Answer {
     /// Roughly the memory that an answer which can be cached takes.
     pub fn bytes(&self) -> usize {
-        let rows = if let Self::Rows(Some((_, rows))) = self { &rows[..] } else { &[] };
-        size_of::<Self>() + rows.iter().map(|row| size_of::<Row>() + row.member.len()).sum::<usize>()
+        size_of::<Self>()
+            + match self {
+                Self::Rows(Some((_, rows))) => {
+                    rows.iter().map(|row| size_of::<Row>() + row.member.len()).sum()
+                }
+                Self::Ranks(ranks) => size_of_val(&ranks[..]),
+                _ => 0,
+            }
     }
 }

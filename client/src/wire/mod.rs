@@ -3,7 +3,9 @@
 //! A request travels as `HOTSPLIT.PEER <class> <key> <bytes>`, and its reply as one bulk string.
 //! Both are postcard encodings. New variants and fields change [`PROTOCOL`].
 
+mod board;
 mod call;
+mod item;
 mod part;
 mod reply;
 
@@ -13,7 +15,9 @@ use bytes::Bytes;
 use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use self::board::*;
 pub use self::call::*;
+pub use self::item::*;
 pub use self::part::*;
 pub use self::reply::Reply;
 use crate::manifest::Manifest;

@@ -1,174 +1,10 @@
 //! What can be asked of one part.
 
-use std::cmp::Ordering;
-use std::ops::Bound;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Class;
-use crate::Error;
-use crate::manifest::{Kind, Part};
-
-/// A member and its score.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Row {
-    pub score: f64,
-    pub member: Bytes,
-}
-
-impl Row {
-    /// The order of a sorted set.
-    pub fn order(&self, other: &Self) -> Ordering {
-        self.score
-            .partial_cmp(&other.score)
-            .unwrap_or(Ordering::Equal)
-            .then_with(|| self.member.cmp(&other.member))
-    }
-}
-
-/// The members within two scores, lowest first or, reversed, highest first.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Span {
-    pub min: Bound<f64>,
-    pub max: Bound<f64>,
-    pub reverse: bool,
-}
-
-impl Span {
-    pub fn all(reverse: bool) -> Self {
-        Self { min: Bound::Unbounded, max: Bound::Unbounded, reverse }
-    }
-
-    pub fn order(&self, left: &Row, right: &Row) -> Ordering {
-        if self.reverse { right.order(left) } else { left.order(right) }
-    }
-}
-
-/// `count` rows of a span, from `offset` rows after the pivot's place, or after the span's start.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Window {
-    pub span: Span,
-    pub pivot: Option<Row>,
-    pub offset: i64,
-    pub count: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rows {
-    /// The part's members in the span.
-    pub len: u64,
-    /// Those of them before the pivot.
-    pub before: u64,
-    /// Those of them before `rows`.
-    pub start: u64,
-    pub rows: Vec<Row>,
-}
-
-/// The options of `ZADD` that bear on one member.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AddFlags {
-    pub nx: bool,
-    pub xx: bool,
-    pub gt: bool,
-    pub lt: bool,
-    pub incr: bool,
-}
-
-/// A call about one buyer or member.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Item {
-    pub name: Bytes,
-    pub op: ItemOp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ItemOp {
-    Claim { order: Bytes, units: u64, hold_ms: Option<u64> },
-    Confirm { order: Bytes },
-    Release { order: Bytes },
-    Claimed,
-    Add { score: f64, flags: AddFlags },
-    Remove,
-    Score,
-}
-
-impl ItemOp {
-    pub fn kind(&self) -> Kind {
-        match self {
-            Self::Add { .. } | Self::Remove | Self::Score => Kind::Leaderboard,
-            _ => Kind::Stock,
-        }
-    }
-
-    /// The public command that does this, and whose permission it needs.
-    pub fn command(&self) -> &'static str {
-        match self {
-            Self::Claim { .. } => "hotsplit.claim",
-            Self::Confirm { .. } => "hotsplit.confirm",
-            Self::Release { .. } => "hotsplit.release",
-            Self::Claimed => "hotsplit.claimed",
-            Self::Add {
-                flags: AddFlags { incr: true, nx: false, xx: false, gt: false, lt: false }, ..
-            } => "hotsplit.zincrby",
-            Self::Add { .. } => "hotsplit.zadd",
-            Self::Remove => "hotsplit.zrem",
-            Self::Score => "hotsplit.zscore",
-        }
-    }
-
-    pub fn class(&self) -> Class {
-        match self {
-            Self::Claimed | Self::Score => Class::Read,
-            Self::Confirm { .. } | Self::Remove => Class::Settle,
-            Self::Claim { .. } | Self::Release { .. } | Self::Add { .. } => Class::Write,
-        }
-    }
-
-    /// A repeated release takes nothing, but it would report 0 for the units that it did put back.
-    pub fn is_idempotent(&self) -> bool {
-        matches!(self, Self::Claim { .. } | Self::Confirm { .. } | Self::Claimed | Self::Score)
-    }
-}
-
-/// The strictest class among `items`.
-pub fn class_of(items: &[Item]) -> Class {
-    let has = |class| items.iter().any(|item| item.op.class() == class);
-    [Class::Write, Class::Settle].into_iter().find(|&class| has(class)).unwrap_or(Class::Read)
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
-    Granted,
-    Limit,
-    SoldOut,
-    Released,
-    Confirmed,
-    Units(u64),
-    /// The score is `None` if an option kept the member as it was.
-    Added {
-        new: bool,
-        changed: bool,
-        score: Option<f64>,
-    },
-    Removed(bool),
-    Score(Option<f64>),
-    Failed(Error),
-    /// Between parts and their callers only: this part has too few units.
-    Short,
-    /// Between parts and their callers only: ask the part that it is moving to.
-    Moved,
-    /// Between parts and their callers only: it is in this part's outbox.
-    InTransit,
-    /// Between parts and their callers only: ask again, as the part is still reaping holds.
-    Busy,
-}
-
-impl Outcome {
-    pub fn is_final(&self) -> bool {
-        !matches!(self, Self::Short | Self::Moved | Self::InTransit | Self::Busy)
-    }
-}
+use super::{Class, Item, Outcome, Probe, Rank, Row, Rows, Window, class_of};
+use crate::manifest::Part;
 
 /// What has passed between one part and another, in running totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -270,9 +106,9 @@ pub enum PartOp {
     Cut(Row, Row),
     Survey,
     Window(Window),
-    /// The member's row, and the count of this part's members before it.
-    Locate {
-        member: Bytes,
+    Ranks {
+        #[serde(deserialize_with = "super::bounded")]
+        probes: Vec<Probe>,
         reverse: bool,
     },
     Scan {
@@ -325,7 +161,7 @@ impl PartOp {
     pub fn class(&self) -> Class {
         match self {
             Self::Items(items) => class_of(items),
-            Self::Survey | Self::Window(_) | Self::Locate { .. } | Self::Scan { .. } => Class::Read,
+            Self::Survey | Self::Window(_) | Self::Ranks { .. } | Self::Scan { .. } => Class::Read,
             Self::Incr(_) | Self::Restock(_) | Self::Step(Step::Create { .. } | Step::Room) => Class::Write,
             Self::Cut(..) | Self::Step(_) => Class::Settle,
         }
@@ -347,6 +183,8 @@ pub enum PartReply {
     Outcomes(Vec<Outcome>),
     Survey(Survey),
     Rows(Rows),
+    /// One for each probe: `None` for a member that has no score here.
+    Ranks(Vec<Option<Rank>>),
     Scanned(Cursor, Scanned),
     /// The id of a part that an earlier key or move left under this sub-key.
     Occupied(u64),

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use hotsplit::manifest::Kind;
 use hotsplit::wire::{
-    AddFlags, Answer, Call, Creation, Item, ItemOp, Outcome, Reply, Row, Scanned, Slice, Span,
+    AddFlags, Answer, Call, Creation, Item, ItemOp, Outcome, Rank, Reply, Row, Scanned, Slice, Span,
 };
 use hotsplit::{Error, Result};
 
@@ -130,20 +130,21 @@ fn rows(answer: Answer) -> Result<Option<(u64, Vec<Row>)>> {
     if let Answer::Rows(rows) = answer { Ok(rows) } else { Err(unexpected()) }
 }
 
+fn one_rank(answer: Answer) -> Result<Option<Rank>> {
+    if let Answer::Ranks(mut ranks) = answer { ranks.pop() } else { None }.ok_or_else(unexpected)
+}
+
 fn rank(caller: &Caller, mut args: Args, reverse: bool) -> Result<()> {
     let (member, mut with_score) = (args.word()?.bytes(), false);
     let max_age = args.read_options(|args| Ok(flag(args, "WITHSCORE", &mut with_score)))?;
     let render: Render = match with_score {
-        false => |answer, _| Ok(rows(answer)?.map_or(Reply::Null, |(rank, _)| Reply::number(rank))),
+        false => |answer, _| Ok(one_rank(answer)?.map_or(Reply::Null, |rank| Reply::number(rank.before))),
         true => |answer, _| {
-            let Some((rank, rows)) = rows(answer)? else { return Ok(Reply::NullArray) };
-            Ok(Reply::Array(vec![
-                Reply::number(rank),
-                Reply::Double(rows.first().ok_or_else(unexpected)?.score),
-            ]))
+            let both = |rank: Rank| Reply::Array(vec![Reply::number(rank.before), Reply::Double(rank.score)]);
+            Ok(one_rank(answer)?.map_or(Reply::NullArray, both))
         },
     };
-    calls::gather(caller, Call::Rank { member, reverse }, max_age, render, with_score.into())
+    calls::gather(caller, Call::Ranks { members: vec![member], reverse }, max_age, render, with_score.into())
 }
 
 pub fn zrank(caller: &Caller, args: Args) -> Result<()> {

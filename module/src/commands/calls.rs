@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hotsplit::manifest::Manifest;
 use hotsplit::wire::{self, Answer, Call, Creation, Holding, Outcome, PartOp, PartReply, Reply, Response};
 use hotsplit::{Error, Result, split};
@@ -57,6 +58,7 @@ fn validate(caller: &Caller, call: &Call) -> Result<()> {
             within("units", units).and(within("LIMIT", limit)).map(|()| creation)?
         }
         Call::Restock(units) => return within("units", units),
+        Call::Ranks { ref members, .. } => return wire::check_ranks(members.len()),
         Call::Incr { creation, .. } | Call::Items { creation, .. } => creation,
         Call::Split(parts) | Call::Plan { parts, .. } => Creation { parts, ttl_s: None },
         _ => return Ok(()),
@@ -78,11 +80,7 @@ pub fn gather(
     variant: u8,
 ) -> Result<()> {
     let is_on_one_server = !caller.flags.is_cluster() && !caller.flags.is_replica();
-    let is_cacheable = matches!(
-        call,
-        Call::Count | Call::Len(_) | Call::Range(..) | Call::Rank { .. } | Call::Around { .. }
-    );
-    if max_age.is_none_or(|age| age == 0) || is_on_one_server || !is_cacheable {
+    if max_age.is_none_or(|age| age == 0) || is_on_one_server || !call.is_gather() {
         return make(caller, call, render);
     }
     let resp3 = caller.flags.is_resp3();
@@ -182,6 +180,10 @@ fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Ar
         let answer = inline.run(split::run(&inline, key, &mut known, &call, None))?;
         rounds::reply_when_settled(ctx, key, render(answer, resp3)?, inline.replicas());
         return Ok(());
+    }
+    if call.is_gather() {
+        let (link, key) = (relay::link(ctx, caller.db)?, Bytes::copy_from_slice(key));
+        return relay::defer(ctx, |_| async move { render(link.gather(key, call, known).await?, resp3) });
     }
     // With no sub-key to go by, the node's own part spares a hop and spreads a balancer's callers.
     let view = cluster::view(ctx);

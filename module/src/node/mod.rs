@@ -10,6 +10,7 @@ pub mod events;
 pub mod holder;
 pub mod inline;
 pub mod inner;
+mod link;
 pub mod loads;
 pub mod parts;
 pub mod relay;

@@ -2,33 +2,22 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::FutureExt;
-use hotsplit::net::{Lane, Merger, Remote, Router, explain_to_operator, peer};
-use hotsplit::topology::{Address, Topology};
-use hotsplit::wire::{self, Reply, Revoke};
+use hotsplit::net::{Remote, Router};
+use hotsplit::topology::Topology;
+use hotsplit::wire::Reply;
 use hotsplit::{Error, Result};
-use redis::Value;
 use tokio::runtime::Handle;
 
-use super::{cluster, settings, sign_in, stats};
-use crate::lease::NodeId;
+use super::link::Link;
+use super::{cluster, sign_in, stats};
 use crate::server::{Blocked, Ctx, Locked, on_main_thread};
 
 /// Callers that wait for the relay or for a copy. This also bounds the relay's queue.
 const MAX_WAITING: usize = 16_384;
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
 const MAX_TOPOLOGY_AGE_US: u64 = 10_000;
-
-/// The relay's connections, for one database.
-pub struct Link {
-    pub router: Arc<Router>,
-    revokes: Arc<Merger<Bytes, ()>>,
-    waits: Arc<Merger<(), ()>>,
-}
 
 #[derive(Default)]
 struct Relay {
@@ -63,7 +52,7 @@ pub fn link(ctx: &Ctx, db: usize) -> Result<Arc<Link>> {
     }
     let router = Router::new(sign_in::dialer(ctx, db)?, Vec::new());
     router.set_topology(view.topology.clone());
-    let link = Arc::new(Link { router, revokes: Arc::default(), waits: Arc::default() });
+    let link = Arc::new(Link::new(router));
     RELAY.borrow(ctx).links.insert(db, link.clone());
     Ok(link)
 }
@@ -159,64 +148,4 @@ pub async fn refresh_topology() {
         drop(done);
     });
     let _ = wait.await;
-}
-
-impl Link {
-    pub fn net(&self) -> Remote {
-        Remote::new(self.router.clone(), true, Instant::now(), settings::timeout())
-    }
-
-    /// Returns when the holder has dropped its copies of `key`. It may never return: the caller stops
-    /// waiting when the lease ends.
-    pub async fn revoke(&self, holder: &NodeId, address: &Address, key: Bytes) {
-        let make_run = || {
-            let (node, holder) = (self.router.node(address), holder.clone());
-            move |keys: Vec<Bytes>, _| {
-                let (node, count) = (node.clone(), keys.len());
-                let mut command = peer("REVOKE");
-                command.arg(wire::encode(&Revoke { holder: holder.to_string(), keys }));
-                let deadline = Instant::now() + Duration::from_micros(settings::lease());
-                async move { vec![Router::send_to(&node, Lane::Read, &command, deadline).await.map(drop); count] }.boxed()
-            }
-        };
-        // A node without the module holds no copy.
-        while !matches!(
-            self.revokes.submit(holder.as_bytes(), key.clone(), Instant::now(), make_run).await,
-            Ok(()) | Err(Error::ModuleMissing(_))
-        ) {
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    /// Returns when that many replicas of the node at `address` have all that it has written so far.
-    pub async fn await_replicas(&self, address: &Address, replicas: u32) -> Result<()> {
-        let make_run = || {
-            let node = self.router.node(address);
-            move |callers: Vec<()>, started: Instant| {
-                let (node, deadline) = (node.clone(), started + settings::timeout() * 3 / 4);
-                async move {
-                    let mut wait = redis::cmd("WAIT");
-                    wait.arg(replicas)
-                        .arg(deadline.saturating_duration_since(Instant::now()).as_millis().max(1) as u64);
-                    let outcome = match node
-                        .send(Lane::Wait, Some(&peer("MARK")), &wait, deadline + settings::timeout() / 8)
-                        .await
-                    {
-                        Ok(Value::Int(count)) if count >= replicas.into() => Ok(()),
-                        Ok(Value::Int(count)) => Err(Error::Unknown(format!(
-                            "only {count} of {replicas} replicas confirmed the write in time"
-                        ))),
-                        Ok(Value::ServerError(error)) => {
-                            Err(Error::from_reply(error.code(), error.details().unwrap_or_default()))
-                        }
-                        Err(hotsplit::net::Failure::Fatal(error)) => Err(error),
-                        _ => Err(Error::Unknown("the replicas did not confirm the write".into())),
-                    };
-                    vec![outcome.map_err(|error| explain_to_operator(error).after_write()); callers.len()]
-                }
-                .boxed()
-            }
-        };
-        self.waits.submit(&replicas.to_le_bytes(), (), Instant::now(), make_run).await
-    }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hotsplit::Error;
 use hotsplit::wire::Reply;
 use redis_module::raw::{self, RedisModuleCallReply};
+use smallvec::SmallVec;
 
 use super::word::OwnedWord;
 use super::{Ctx, Locked, c_string};
@@ -26,7 +27,7 @@ static TO_RENDER: Locked<Option<Reply>> = Locked::new();
 impl Ctx {
     fn call_raw(&self, words: &[&[u8]], format: &CStr) -> Option<Rendered> {
         let (name, arguments) = words.split_first()?;
-        let (name, arguments): (_, Vec<_>) =
+        let (name, arguments): (_, SmallVec<[_; 8]>) =
             (c_string(name), arguments.iter().map(|word| OwnedWord::new(word)).collect());
         // SAFETY: every format takes one vector and its length, and the server adds its own references.
         let reply = unsafe {

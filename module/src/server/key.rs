@@ -126,9 +126,15 @@ impl<'a> Key<'a> {
 
     fn call(&mut self, command: &str, arguments: &[&[u8]], is_write: bool) -> Result<Reply> {
         self.close();
-        let words = [&[command.as_bytes(), &self.name], arguments].concat();
+        let mut words = SmallVec::<[&[u8]; 8]>::from_slice(&[command.as_bytes(), &self.name]);
+        words.extend_from_slice(arguments);
         self.is_changed |= is_write;
         if is_write { self.ctx.write(&words, true) } else { self.ctx.read(&words, true) }.into_result()
+    }
+
+    fn count(&mut self, command: &str, arguments: &[&[u8]]) -> Result<u64> {
+        let Reply::Integer(count) = self.call(command, arguments, false)? else { return Err(unexpected()) };
+        Ok(count as u64)
     }
 
     fn text_mut(&mut self) -> &mut [u8] {
@@ -291,12 +297,23 @@ impl Store for Key<'_> {
         last.map(|last| read(&last))
     }
 
+    fn has_score(&mut self, score: f64) -> bool {
+        // SAFETY: the handle is live, and the iterator is stopped before any change.
+        self.handle_of(Shape::SortedSet).is_some_and(|handle| unsafe {
+            api!(RedisModule_ZsetFirstInScoreRange(handle, score, score, 0, 0));
+            let is_empty = api!(RedisModule_ZsetRangeEndReached(handle)) != 0;
+            api!(RedisModule_ZsetRangeStop(handle));
+            !is_empty
+        })
+    }
+
+    fn rank(&mut self, member: &[u8]) -> Result<u64> {
+        self.count("ZRANK", &[member])
+    }
+
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64> {
         let max = [if or_equal { "" } else { "(" }, &score_text(score)].concat();
-        let Reply::Integer(count) = self.call("ZCOUNT", &[b"-inf", max.as_bytes()], false)? else {
-            return Err(unexpected());
-        };
-        Ok(count as u64)
+        self.count("ZCOUNT", &[b"-inf", max.as_bytes()])
     }
 
     fn rows(&mut self, first: u64, count: u64) -> Result<Vec<Row>> {

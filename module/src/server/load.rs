@@ -17,7 +17,7 @@ const OLDEST_SERVER: c_int = 0x07_00_05;
 const VALKEY_ATOMIC_MIGRATION: c_int = 1 << 5;
 /// The server's commands that the module runs or replicates. Were one renamed, a write would not reach the replicas.
 const NEEDED_COMMANDS: &str = "SET SETRANGE DEL UNLINK EXPIRE PEXPIREAT PERSIST RENAME HSET HDEL HSCAN \
-                               ZADD ZREM ZCOUNT ZRANGE ZREMRANGEBYRANK ZSCAN PING WAIT INFO COMMAND HELLO";
+                               ZADD ZREM ZCOUNT ZRANK ZRANGE ZREMRANGEBYRANK ZSCAN PING WAIT INFO COMMAND HELLO";
 
 static LASTING: AtomicPtr<raw::RedisModuleCtx> = AtomicPtr::new(std::ptr::null_mut());
 

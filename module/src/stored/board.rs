@@ -6,8 +6,9 @@
 
 use std::ops::Bound;
 
-use bytes::Bytes;
-use hotsplit::wire::{AddFlags, Item, ItemOp, Outcome, Row, Rows, Scanned, Span, Window};
+use hotsplit::wire::{
+    AddFlags, Item, ItemOp, Outcome, Probe, Rank, Row, Rows, Scanned, Span, Window, check_ranks,
+};
 use hotsplit::{Error, Result};
 
 use super::part::OpenPart;
@@ -140,7 +141,8 @@ fn count_below(store: &mut impl Store, score: f64, or_equal: bool) -> Result<u64
 /// The members before `row`, or also equal to it. Redis cannot rank a name that is not in the set,
 /// so ties are searched by halves.
 fn position(store: &mut impl Store, row: &Row, or_equal: bool) -> Result<u64> {
-    let (mut low, mut high) = (count_below(store, row.score, false)?, count_below(store, row.score, true)?);
+    let mut low = count_below(store, row.score, false)?;
+    let mut high = if store.has_score(row.score) { count_below(store, row.score, true)? } else { low };
     while low < high {
         let middle = low + (high - low) / 2;
         let order = store.rows(middle, 1)?.first().ok_or_else(damaged)?.member.cmp(&row.member);
@@ -187,12 +189,18 @@ pub fn window(store: &mut impl Store, window: &Window) -> Result<Rows> {
     Ok(Rows { len, before, start, rows })
 }
 
-pub fn locate(store: &mut impl Store, member: &Bytes, reverse: bool) -> Result<Rows> {
-    let Some(score) = score(store, member) else { return Ok(Rows::default()) };
-    let row = Row { score, member: member.clone() };
-    let place =
-        window(store, &Window { span: Span::all(reverse), pivot: Some(row.clone()), offset: 0, count: 0 })?;
-    Ok(Rows { rows: vec![row], ..place })
+fn rank(store: &mut impl Store, probe: &Probe, reverse: bool) -> Result<Option<Rank>> {
+    let Some(score) = probe.score.or_else(|| score(store, &probe.member)) else { return Ok(None) };
+    let lower = match probe.score {
+        Some(_) => position(store, &Row { score, member: probe.member.clone() }, reverse)?,
+        None => store.rank(&probe.member)? + u64::from(reverse),
+    };
+    Ok(Some(Rank { before: if reverse { len(store).saturating_sub(lower) } else { lower }, score }))
+}
+
+pub fn ranks(store: &mut impl Store, probes: &[Probe], reverse: bool) -> Result<Vec<Option<Rank>>> {
+    check_ranks(probes.len())?;
+    probes.iter().map(|probe| rank(store, probe, reverse)).collect()
 }
 
 pub fn cut(store: &mut impl Store, from: &Row, to: &Row) -> Result<u64> {

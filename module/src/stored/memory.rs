@@ -106,6 +106,14 @@ impl Store for Memory {
         self.rows.last().map(|row| read(&row.member))
     }
 
+    fn has_score(&mut self, score: f64) -> bool {
+        self.rows.iter().any(|row| row.score == score)
+    }
+
+    fn rank(&mut self, member: &[u8]) -> Result<u64> {
+        Ok(self.rows.iter().position(|row| row.member == member).expect("the member is there") as u64)
+    }
+
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64> {
         Ok(self.rows.partition_point(|row| row.score < score || (or_equal && row.score == score)) as u64)
     }

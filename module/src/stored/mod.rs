@@ -77,6 +77,9 @@ pub trait Store {
     fn score(&mut self, member: &[u8]) -> Option<f64>;
     fn set_score(&mut self, member: &[u8], score: Option<f64>);
     fn with_last_member<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<T>;
+    fn has_score(&mut self, score: f64) -> bool;
+    /// The members before one that is there.
+    fn rank(&mut self, member: &[u8]) -> Result<u64>;
     /// The members with a lower score, or also with this one.
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64>;
     fn rows(&mut self, first: u64, count: u64) -> Result<Vec<Row>>;

@@ -198,8 +198,8 @@ impl<'a, S: Store> OpenPart<'a, S> {
             (PartOp::Window(window), Kind::Leaderboard) => {
                 PartReply::Rows(board::window(self.store, window)?)
             }
-            (PartOp::Locate { member, reverse }, Kind::Leaderboard) => {
-                PartReply::Rows(board::locate(self.store, member, *reverse)?)
+            (PartOp::Ranks { probes, reverse }, Kind::Leaderboard) => {
+                PartReply::Ranks(board::ranks(self.store, probes, *reverse)?)
             }
             (PartOp::Cut(from, to), Kind::Leaderboard) => {
                 PartReply::Number(board::cut(self.store, from, to)?)
