@@ -130,6 +130,7 @@ fn messages(manifest: &Arc<Manifest>) -> Vec<Request> {
         PartOp::Survey,
         PartOp::Cut(row.clone(), row.clone()),
         PartOp::Window(Window { span: Span::all(true), pivot: Some(row), offset: -1, count: 3 }),
+        PartOp::Ranks { probes: vec![Probe { member: name.clone(), score: Some(1.0) }], reverse: true },
         PartOp::Scan { position: 0, count: 5, pattern: None },
         items(ItemOp::Claim { order: name.clone(), units: 1, hold_ms: Some(1) }),
         items(ItemOp::Add { score: 1.0, flags: AddFlags::default() }),
@@ -146,6 +147,7 @@ fn messages(manifest: &Arc<Manifest>) -> Vec<Request> {
         call(Call::Range(Span::all(false), Slice::Ranks(-9, 9))),
         call(Call::Around { member: name.clone(), each_side: 2, reverse: true }),
         call(Call::Scan { kind: Kind::Stock, cursor: 7, count: 7, pattern: None }),
+        call(Call::Ranks { members: vec![name.clone(); 3], reverse: true }),
         call(Call::Split(Some(2))),
     ];
     ops.into_iter()

@@ -1,7 +1,9 @@
 //! A leaderboard against a plain sorted set on the same cluster.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
+use futures_util::future::join_all;
 use hotsplit_tests::cli::{Wire, show, words};
 use hotsplit_tests::{Cli, Cluster, Server, in_parallel};
 use rand::prelude::*;
@@ -232,4 +234,71 @@ fn a_top_list_with_maxage_is_merged_once_for_all_readers() {
     in_parallel(8, |_| assert_eq!(show(&node.cli().run(&words(top))), "[b 2 a 1]"));
     assert!(node.stat("fetches") == fetches && node.stat("copy_bytes") > 0);
     cli.expect("HOTSPLIT.ZRANGE z#hs{a} 0 9 REV MAXAGE 600000 => [c b a]\n HOTSPLIT.ZRANGE z#hs{a} 0 9 REV WITHSCORES => [c 3 b 2 a 1]");
+}
+
+/// Fills `z` with members `0..count` in heavy ties. Returns each one's rank from the bottom, and its score.
+fn tied_board(cluster: &Cluster, count: u32) -> Vec<(u64, f64)> {
+    let pairs: String =
+        (0..count).map(|member| format!(" {} {member}", member % 7 * (member % 50))).collect();
+    let mut cli = cluster.cli();
+    cli.expect(&format!("HOTSPLIT.ZADD z{pairs} => {count}\n ZADD plain{pairs} => {count}"));
+    let rows: Vec<(u32, f64)> = cli.query("ZRANGE plain 0 -1 WITHSCORES");
+    let ranks: BTreeMap<_, _> =
+        rows.into_iter().zip(0..).map(|((member, score), rank)| (member, (rank, score))).collect();
+    ranks.into_values().collect()
+}
+
+#[tokio::test]
+async fn concurrent_ranks_share_requests_and_are_exact_even_during_a_move() {
+    let cluster = Cluster::new(3, 0);
+    let (expected, client) = (tied_board(&cluster, 5000), cluster.async_client().await);
+    let boards = [client.leaderboard("z").lowest_wins(), client.leaderboard("z")];
+    let check = async |member: usize| {
+        let is_reversed = member.is_multiple_of(3);
+        let found = boards[usize::from(is_reversed)].rank(member).await.unwrap();
+        let wanted =
+            expected.get(member).map(|&(rank, score)| (if is_reversed { 4999 - rank } else { rank }, score));
+        assert_eq!(found.map(|entry| (entry.rank, entry.score)), wanted, "member {member}");
+    };
+    // Some are asked for twice, and some are missing.
+    let check_many = || join_all((0..600).map(|number| check(number % 550 * 10 + number % 2)));
+    let requests = || cluster.running().map(|node| node.calls("hotsplit.peer|read")).sum::<u64>();
+    let before = requests();
+    check_many().await;
+    assert!(requests() - before < 200, "600 ranks took {} requests", requests() - before);
+
+    let is_moving = Cell::new(true);
+    let moves = async {
+        for parts in [2, 3] {
+            client.split("z", Some(parts)).await.unwrap();
+        }
+        is_moving.set(false);
+    };
+    tokio::join!(moves, async {
+        while is_moving.get() {
+            check_many().await;
+        }
+    });
+}
+
+#[test]
+fn a_relay_gives_each_concurrent_caller_its_own_fresh_answer() {
+    let cluster = Cluster::new(3, 0);
+    let expected = tied_board(&cluster, 1000);
+    cluster.cli().expect("HOTSPLIT.INCRBY n 0 => OK");
+    in_parallel(12, |caller| {
+        let mut cli = cluster.cli();
+        for turn in 0..80 {
+            let member = caller * 80 + turn;
+            let rank = expected[member].0;
+            cli.expect(&format!(
+                "HOTSPLIT.ZRANK z {member} => {rank}\n HOTSPLIT.ZREVRANK z {member} => {}
+                 HOTSPLIT.ZRANK z nobody => nil\n HOTSPLIT.ZRANGE z {rank} {rank} => [{member}]",
+                999 - rank
+            ));
+            let before: u64 = cli.query("HOTSPLIT.COUNT n");
+            cli.expect("HOTSPLIT.INCRBY n 1 => OK");
+            assert!(cli.query::<u64>("HOTSPLIT.COUNT n") > before);
+        }
+    });
 }

@@ -109,6 +109,13 @@ fn large_names_and_batches_cost_no_more_than_their_size() {
     cli.run(&[&b"HOTSPLIT.ZREM"[..], b"z", &padded]);
     let part = cli.sub_keys("z").remove(0);
     assert!(cli.query::<u64>(&format!("MEMORY USAGE {part}")) < 5000);
+
+    let call = Call::Ranks { members: vec!["ada".into(); 129], reverse: false };
+    let message = wire::encode(&Request::Call { call, max_age_ms: None });
+    assert!(
+        show(&cli.run(&[&b"HOTSPLIT.PEER"[..], b"READ", b"z", &message]))
+            .contains("a request takes at most 128 ranks")
+    );
     assert_starts!(
         cli.say(&format!("HOTSPLIT.ZREM z {}", "a ".repeat(1_000_000))),
         "-ERR a hotsplit command can have at most 1000000 words"

@@ -7,7 +7,7 @@ use redis::AsyncConnectionConfig;
 
 use crate::drive::{self, Plain, RUNTIME, tasks, tasks_of, threads};
 use crate::jobs::{Async, Blocking, Data, Job};
-use crate::raw::{self, LONE, PIPELINED, Shape};
+use crate::raw::{self, CROWD, LONE, PIPELINED, Shape};
 use crate::report::Metric::Throughput;
 use crate::report::{Bench, Side, Target};
 use crate::scaling::counted;
@@ -54,6 +54,7 @@ pub fn run(bench: &mut Bench) {
         let gathers = matches!(job, Job::Total | Job::Rank | Job::FirstPage | Job::DeepPage);
         for (interface, shape) in [
             ("raw, 1", LONE),
+            ("raw, 50", CROWD),
             ("raw, pipelined", if gathers { Shape { depth: 4, ..PIPELINED } } else { PIPELINED }),
         ] {
             let plain = raw::side(shape, [data.plain_lane(&cluster, job, "")]);
