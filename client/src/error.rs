@@ -1,6 +1,11 @@
 use serde::{Deserialize, Serialize};
 
 /// The result of a hotsplit call.
+///
+#[doc = example!(r#"async fn visit(client: &hotsplit::Client) -> hotsplit::Result<()> {
+    client.counter("doc:result").incr(1).await
+}
+assert_eq!(visit(&client).await, Ok(()));"#)]
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Only [`Error::Unknown`] leaves open whether a write happened.
@@ -64,8 +69,25 @@ impl Error {
         Self::Invalid(cause.to_string())
     }
 
-    pub(crate) fn unexpected() -> Self {
+    #[doc(hidden)]
+    pub fn unexpected() -> Self {
         Self::invalid("unexpected reply: HOTSPLIT.CHECK shows whether all nodes run one version")
+    }
+
+    #[doc(hidden)]
+    pub fn malformed() -> Self {
+        Self::invalid("malformed peer message")
+    }
+
+    #[doc(hidden)]
+    pub fn reserved_name() -> Self {
+        Self::invalid("names that end in #hs{tag} are reserved for sub-keys")
+    }
+
+    /// For a panic that was contained.
+    #[doc(hidden)]
+    pub fn bug() -> Self {
+        Self::Unknown("a bug in hotsplit ended the call".into())
     }
 
     /// For a failure that follows a write which stands.

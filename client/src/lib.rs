@@ -19,12 +19,12 @@
 
 /// A documentation example that starts with a connected `client`.
 macro_rules! example {
-    ($body:literal) => {
+    ($($body:expr),+) => {
         concat!(
             "```\n# use std::time::Duration;\n# #[tokio::main] async fn main() -> hotsplit::Result<()> {\n",
             "# let url = std::env::var(\"REDIS_URL\").unwrap();\n",
             "# let client = hotsplit::Client::connect([url.as_str()]).await?;\n",
-            $body,
+            $($body,)+
             "\n# Ok(()) }\n```"
         )
     };

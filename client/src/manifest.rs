@@ -50,6 +50,12 @@ pub fn add_within_share(value: i128, by: i64, parts: usize) -> crate::Result<i12
     Ok(new)
 }
 
+/// The sum of all parts, as Redis's integer.
+pub fn narrow_total(total: i128) -> Result<i64, Error> {
+    i64::try_from(total)
+        .map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part {
     pub slot: u16,

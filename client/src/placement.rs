@@ -8,6 +8,12 @@ use std::sync::LazyLock;
 use crc16::{State, XMODEM};
 
 /// The number of slots in a Redis Cluster.
+///
+/// ```
+/// use hotsplit::placement::{SLOTS, parse_sub_key, sub_key};
+/// let last = sub_key(b"page", SLOTS - 1);
+/// assert_eq!(parse_sub_key(&last).map(|(_, slot)| slot), Some(16383));
+/// ```
 pub const SLOTS: u16 = 16384;
 
 /// Odd, so that stepping by it meets every slot once.

@@ -186,16 +186,29 @@ impl Handle {
     }
 }
 
-/// The two options that every handle has for creating its key.
+/// The two options that every handle has for creating its key. The arguments are for their examples: the
+/// method that gives the handle, and a call that creates the key.
 macro_rules! creation_options {
-    () => {
+    ($kind:literal, $create:literal) => {
         /// If this handle creates the key, it expires after this long, rounded up to whole seconds.
+        ///
+        #[doc = example!(
+                    "let key = \"doc:expiring-", $kind, "\";\n",
+                    "client.", $kind, "(key).expire_in(Duration::from_secs(60)).", $create, ".await?;\n",
+                    "assert!(client.info(key).await?.expect(\"it exists\").expires_at.is_some());"
+                )]
         pub fn expire_in(mut self, after: std::time::Duration) -> Self {
             self.handle.creation.ttl_s = Some(super::seconds(after));
             self
         }
 
         /// If this handle creates the key, it gets at most this many parts, in place of one a shard.
+        ///
+        #[doc = example!(
+                    "let key = \"doc:small-", $kind, "\";\n",
+                    "client.", $kind, "(key).parts(2).", $create, ".await?;\n",
+                    "assert_eq!(client.plan(key).await?.len(), 2);"
+                )]
         pub fn parts(mut self, parts: usize) -> Self {
             self.handle.creation.parts = Some(parts.min(crate::manifest::MAX_PARTS));
             self

@@ -26,7 +26,7 @@ impl Client {
 }
 
 impl Counter {
-    creation_options!();
+    creation_options!("counter", "incr(1)");
 
     /// Adds `by` to one part. Concurrent increments from this process share a request.
     ///

@@ -23,7 +23,11 @@ pub struct Leaderboard {
     is_highest_first: bool,
 }
 
-/// A line of a leaderboard. [`Leaderboard`] has an example.
+/// A line of a leaderboard.
+///
+#[doc = example!(r#"let board = client.leaderboard("doc:entry");
+board.set("ada", 5.0).await?;
+assert_eq!(board.rank("ada").await?, Some(hotsplit::Entry { rank: 0, member: "ada".into(), score: 5.0 }));"#)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// From 0.
@@ -55,7 +59,7 @@ impl Client {
 }
 
 impl Leaderboard {
-    creation_options!();
+    creation_options!("leaderboard", "set(\"ada\", 1.0)");
 
     /// Ranks the lowest score first, as for lap times. This is the handle's view, and is not stored.
     ///
@@ -136,7 +140,14 @@ assert_eq!(client.leaderboard("doc:count").count().await?, 1);"#)]
         Ok(self.handle.number(Call::Len(Span::all(false))).await?.map_or(0, i64::unsigned_abs))
     }
 
-    /// The best `n` members. [`Leaderboard`] has an example.
+    /// The best `n` members.
+    ///
+    #[doc = example!(r#"let board = client.leaderboard("doc:top");
+for player in 0..5 {
+    board.set(player, player.into()).await?;
+}
+let scores: Vec<f64> = board.top(2).await?.iter().map(|entry| entry.score).collect();
+assert_eq!(scores, [4.0, 3.0]);"#)]
     pub async fn top(&self, n: u64) -> Result<Vec<Entry>> {
         self.page(0, n).await
     }

@@ -38,16 +38,29 @@ impl Default for Options {
 
 impl Options {
     /// The deadline of each call, with its redirects and retries. Five seconds by default.
+    ///
+    #[doc = example!(r#"let options = hotsplit::Options::default().timeout(Duration::from_secs(30));
+let patient = hotsplit::Client::connect_with([url], options).await?;
+assert!(!patient.del("doc:timeout").await?);"#)]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(MAX_TIMEOUT), ..self }
     }
 
     /// Spreads hot reads over replicas too. They hold leases, so their answers are just as fresh.
+    ///
+    #[doc = example!(r#"let options = hotsplit::Options::default().read_from_replicas();
+let reader = hotsplit::Client::connect_with([url], options).await?;
+client.set("doc:replica-read", "new").await?;
+assert_eq!(reader.get::<String>("doc:replica-read").await?, "new");"#)]
     pub fn read_from_replicas(self) -> Self {
         Self { reads_replicas: true, ..self }
     }
 
     /// The most that the cache behind [`Client::max_age`](crate::Client::max_age) holds. 64 MB by default.
+    ///
+    #[doc = example!(r#"let options = hotsplit::Options::default().cache_bytes(1 << 20);
+let cached = hotsplit::Client::connect_with([url], options).await?.max_age(Duration::from_secs(1));
+assert_eq!(cached.get::<Option<String>>("doc:cache-bytes").await?, None);"#)]
     pub fn cache_bytes(self, cache_bytes: u64) -> Self {
         Self { cache_bytes, ..self }
     }

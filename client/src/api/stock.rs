@@ -26,7 +26,12 @@ pub struct Stock {
     replicas: Option<u32>,
 }
 
-/// How a claim ended. [`Stock`] has an example.
+/// How a claim ended.
+///
+#[doc = example!(r#"let stock = client.stock("doc:claim-type");
+stock.create(1).await?;
+stock.release("ada", "cancelled").await?;
+assert_eq!(stock.claim("ada", "cancelled").await?, hotsplit::Claim::Released);"#)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Claim {
@@ -40,7 +45,13 @@ pub enum Claim {
     Released,
 }
 
-/// How a confirmation ended. [`Stock::confirm`] has an example.
+/// How a confirmation ended.
+///
+#[doc = example!(r#"let stock = client.stock("doc:confirm-type");
+stock.create(1).await?;
+assert_eq!(stock.claim("ada", "order-1").await?, hotsplit::Claim::Granted);
+stock.release("ada", "order-1").await?;
+assert_eq!(stock.confirm("ada", "order-1").await?, hotsplit::Confirm::Released);"#)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Confirm {
@@ -50,7 +61,12 @@ pub enum Confirm {
     Released,
 }
 
-/// The terms of a claim. [`Stock::claim_with`] has an example.
+/// The terms of a claim, for [`Stock::claim_with`].
+///
+/// ```
+/// let pair = hotsplit::ClaimOptions { units: 2, ..Default::default() };
+/// assert_eq!(pair.hold, None);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClaimOptions {
     /// All of them are granted, or none. 1 by default.
@@ -75,15 +91,25 @@ impl Client {
 }
 
 impl Stock {
-    creation_options!();
+    creation_options!("stock", "create(100)");
 
     /// If this handle creates the stock, one buyer may hold this many units. 1 by default.
+    ///
+    #[doc = example!(r#"let tickets = client.stock("doc:limit").limit(2);
+tickets.create(10).await?;
+let three = hotsplit::ClaimOptions { units: 3, hold: None };
+assert_eq!(tickets.claim_with("ada", "order-1", three).await?, hotsplit::Claim::Limit);"#)]
     pub fn limit(self, limit: u64) -> Self {
         Self { limit, ..self }
     }
 
     /// If this handle creates the stock, a grant waits until this many replicas have it. By default
     /// that is one, where the shard has one that has not failed.
+    ///
+    #[doc = example!(r#"// Quicker, but a crash can lose a grant.
+let samples = client.stock("doc:replicas").replicas(0);
+samples.create(10).await?;
+assert_eq!(samples.claim("ada", "order-1").await?, hotsplit::Claim::Granted);"#)]
     pub fn replicas(self, replicas: u32) -> Self {
         Self { replicas: Some(replicas), ..self }
     }
@@ -210,7 +236,15 @@ assert!(orders.is_empty());"#)]
         }
     }
 
-    /// Every order that holds units, each once, by buyer. [`Order`] has an example.
+    /// Every order that holds units, each once, by buyer.
+    ///
+    #[doc = example!(r#"let stock = client.stock("doc:orders");
+stock.create(5).await?;
+for buyer in ["bob", "ada"] {
+    assert_eq!(stock.claim(buyer, "order-1").await?, hotsplit::Claim::Granted);
+}
+let buyers: Vec<_> = stock.orders().await?.into_iter().map(|order| order.buyer).collect();
+assert_eq!(buyers, ["ada", "bob"]);"#)]
     pub async fn orders(&self) -> Result<Vec<Order>> {
         let (mut cursor, mut all) = (0, std::collections::BTreeMap::new());
         loop {

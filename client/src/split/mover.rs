@@ -20,7 +20,7 @@ const MAX_REST: Duration = Duration::from_millis(20);
 /// Moves everything that the manifest's next parts should hold.
 pub async fn carry(session: &Session<'_, impl Net>) -> Attempt<()> {
     let manifest = &session.manifest;
-    every(session, &manifest.live(), Step::Fence).await?;
+    session.step_every(&manifest.live(), Step::Fence).await?;
     let is_growing = manifest.next.len() > manifest.parts.len();
     let is_shrinking = manifest.next.len() < manifest.parts.len();
     let takers: Vec<Part> =
@@ -36,15 +36,11 @@ pub async fn carry(session: &Session<'_, impl Net>) -> Attempt<()> {
     Ok(())
 }
 
-async fn every(session: &Session<'_, impl Net>, parts: &[Part], step: Step) -> Attempt<()> {
-    session.step_all(parts, step).await.into_iter().try_for_each(|reply| reply.map(drop))
-}
-
 async fn drain(session: &Session<'_, impl Net>, part: Part, takers: &[Part]) -> Attempt<()> {
     let mut cursor = Cursor::default();
     loop {
         // A parcel is accepted even without memory, so that none is ever stuck. This keeps it to one.
-        every(session, takers, Step::Room).await?;
+        session.step_every(takers, Step::Room).await?;
         let began = session.net.clock();
         match ship(session, part, Pack::From(cursor.position)).await? {
             Some(next) if cursor.position != 0 && next.process != cursor.process => {

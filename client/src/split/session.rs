@@ -104,6 +104,11 @@ impl<N: Net> Session<'_, N> {
         join_all(parts.iter().map(|&part| self.step(part, step.clone()))).await
     }
 
+    /// As [`Self::step_all`], with only the first failure for a result.
+    pub async fn step_every(&self, parts: &[Part], step: Step) -> Attempt<()> {
+        self.step_all(parts, step).await.into_iter().try_for_each(|reply| reply.map(drop))
+    }
+
     /// Asks each live part, by its index, at a time when no data is on its way between two of them.
     pub async fn gather(&self, op: impl Fn(usize) -> PartOp) -> Attempt<Vec<PartReply>> {
         let live = self.manifest.live();

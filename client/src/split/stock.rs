@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::session::{Attempt, Session};
 use crate::Error;
-use crate::manifest::Part;
+use crate::manifest::{Part, narrow_total};
 use crate::net::Net;
 use crate::placement::sub_key;
 use crate::wire::{self, PartReply, Step, Survey, flow_with};
@@ -14,8 +14,7 @@ pub async fn count(session: &Session<'_, impl Net>) -> Attempt<i64> {
     let total = total(&survey(session).await?, &session.manifest.live());
     // Parts are read at different moments, so a release and a claim of it can show as less than nothing.
     let total = if session.manifest.kind == crate::manifest::Kind::Stock { total.max(0) } else { total };
-    Ok(i64::try_from(total)
-        .map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?)
+    Ok(narrow_total(total)?)
 }
 
 fn total(surveys: &[Survey], live: &[Part]) -> i128 {
@@ -31,7 +30,7 @@ async fn survey(session: &Session<'_, impl Net>) -> Attempt<Vec<Survey>> {
         if due.is_empty() {
             return Ok(surveys);
         }
-        session.step_all(&due, Step::Reap).await.into_iter().collect::<Attempt<Vec<_>>>()?;
+        session.step_every(&due, Step::Reap).await?;
         session.net.back_off(0).await?;
     }
 }
@@ -123,5 +122,5 @@ pub async fn evacuate(session: &Session<'_, impl Net>) -> Attempt<()> {
     }
     settle(session, &session.survey().await?).await?;
     // A credit that someone else made must be on the replicas too, before its giver is deleted.
-    session.step_all(&manifest.next, Step::Fence).await.into_iter().try_for_each(|fenced| fenced.map(drop))
+    session.step_every(&manifest.next, Step::Fence).await
 }

@@ -35,9 +35,7 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     match bytes {
-        [PROTOCOL, body @ ..] => {
-            postcard::from_bytes(body).map_err(|_| Error::invalid("malformed peer message"))
-        }
+        [PROTOCOL, body @ ..] => postcard::from_bytes(body).map_err(|_| Error::malformed()),
         _ => Err(Error::invalid(format_args!(
             "this side speaks hotsplit protocol {PROTOCOL}, and the other does not"
         ))),

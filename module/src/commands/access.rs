@@ -60,12 +60,10 @@ pub fn once(
 #[inline]
 pub fn require(caller: &Caller, command: &'static str) -> Result<()> {
     once(caller, &LAST_COMMAND, command, &caller.key, || {
-        {
-            // Redis 8 denies a command that has the wrong number of words.
-            let mut words = smallvec::SmallVec::<[&[u8]; 4]>::from_slice(&[command.as_bytes(), &caller.key]);
-            words.resize(super::table::least_words(command), b"0");
-            require_words(caller, &words).map(|()| true)
-        }
+        // Redis 8 denies a command that has the wrong number of words.
+        let mut words = smallvec::SmallVec::<[&[u8]; 4]>::from_slice(&[command.as_bytes(), &caller.key]);
+        words.resize(super::table::least_words(command), b"0");
+        require_words(caller, &words).map(|()| true)
     })
     .map(drop)
 }

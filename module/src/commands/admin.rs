@@ -11,7 +11,7 @@ use hotsplit::{Error, Result};
 
 use super::Caller;
 use super::args::Args;
-use super::calls::{self, ok, unexpected};
+use super::calls::{self, ok};
 use crate::node::{cluster, relay, settings};
 use crate::server::Ctx;
 
@@ -27,7 +27,7 @@ fn fields(PlanRow { sub_key, slot, address, node }: PlanRow) -> [(&'static str, 
 }
 
 fn plan_rows(answer: Answer, _: bool) -> Result<Reply> {
-    let Answer::Plan(rows) = answer else { return Err(unexpected()) };
+    let Answer::Plan(rows) = answer else { return Err(Error::unexpected()) };
     Ok(Reply::Array(
         rows.into_iter().map(|row| Reply::Array(fields(row).map(|(_, value)| value).into())).collect(),
     ))
@@ -47,7 +47,7 @@ pub fn plan(caller: &Caller, args: Args) -> Result<()> {
 
 pub fn info(caller: &Caller, _: Args) -> Result<()> {
     calls::make(caller, Call::Info, |answer, _| {
-        let Answer::Info(info) = answer else { return Err(unexpected()) };
+        let Answer::Info(info) = answer else { return Err(Error::unexpected()) };
         let Some(Info { kind, state, expires_at, needs_split, progress, places }) = info else {
             return Ok(Reply::Null);
         };

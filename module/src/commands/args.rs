@@ -46,6 +46,14 @@ impl<'a> Args<'a> {
         self.0.first().is_some_and(|word| word.is(keyword)) && self.word().is_ok()
     }
 
+    /// Takes `keyword` if it comes next, and notes that in `is_set`.
+    #[inline]
+    pub fn flag(&mut self, keyword: &str, is_set: &mut bool) -> bool {
+        let is_next = self.keyword(keyword);
+        *is_set |= is_next;
+        is_next
+    }
+
     #[inline]
     pub fn integer(&mut self) -> Result<i64> {
         self.word()?.integer().ok_or_else(|| Error::invalid("value is not an integer or out of range"))

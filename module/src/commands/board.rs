@@ -10,7 +10,7 @@ use hotsplit::{Error, Result};
 
 use super::Caller;
 use super::args::{Args, syntax_error};
-use super::calls::{self, number, outcomes, unexpected};
+use super::calls::{self, number, outcomes};
 use super::counts::DEFAULT_SCAN_COUNT;
 use crate::node::holder::Render;
 use crate::server::{Word, parse_bound};
@@ -28,14 +28,7 @@ fn score(outcome: &Outcome) -> Reply {
 }
 
 fn one_score(answer: Answer, _: bool) -> Result<Reply> {
-    outcomes(answer)?.first().map(score).ok_or_else(unexpected)
-}
-
-/// Takes `keyword` if it comes next, and notes that in `is_set`.
-fn flag(args: &mut Args, keyword: &str, is_set: &mut bool) -> bool {
-    let is_next = args.keyword(keyword);
-    *is_set |= is_next;
-    is_next
+    outcomes(answer)?.first().map(score).ok_or_else(Error::unexpected)
 }
 
 pub fn zadd(caller: &Caller, mut args: Args) -> Result<()> {
@@ -46,7 +39,7 @@ pub fn zadd(caller: &Caller, mut args: Args) -> Result<()> {
     let is_option =
         |args: &Args| args.rest().first().and_then(|word| word.first()).is_some_and(u8::is_ascii_alphabetic);
     while is_option(&args)
-        && (switches.iter_mut().any(|(keyword, is_set)| flag(&mut args, keyword, is_set))
+        && (switches.iter_mut().any(|(keyword, is_set)| args.flag(keyword, is_set))
             || args.creation(&mut creation)?)
     {}
     let words = args.rest().len();
@@ -127,16 +120,16 @@ pub fn zcount(caller: &Caller, mut args: Args) -> Result<()> {
 }
 
 fn rows(answer: Answer) -> Result<Option<(u64, Vec<Row>)>> {
-    if let Answer::Rows(rows) = answer { Ok(rows) } else { Err(unexpected()) }
+    if let Answer::Rows(rows) = answer { Ok(rows) } else { Err(Error::unexpected()) }
 }
 
 fn one_rank(answer: Answer) -> Result<Option<Rank>> {
-    if let Answer::Ranks(mut ranks) = answer { ranks.pop() } else { None }.ok_or_else(unexpected)
+    if let Answer::Ranks(mut ranks) = answer { ranks.pop() } else { None }.ok_or_else(Error::unexpected)
 }
 
 fn rank(caller: &Caller, mut args: Args, reverse: bool) -> Result<()> {
     let (member, mut with_score) = (args.word()?.bytes(), false);
-    let max_age = args.read_options(|args| Ok(flag(args, "WITHSCORE", &mut with_score)))?;
+    let max_age = args.read_options(|args| Ok(args.flag("WITHSCORE", &mut with_score)))?;
     let render: Render = match with_score {
         false => |answer, _| Ok(one_rank(answer)?.map_or(Reply::Null, |rank| Reply::number(rank.before))),
         true => |answer, _| {
@@ -166,9 +159,9 @@ pub fn zrange(caller: &Caller, mut args: Args) -> Result<()> {
         if args.keyword("BYLEX") {
             return Err(Error::invalid("syntax error, BYLEX is not supported on a leaderboard"));
         }
-        Ok(flag(args, "WITHSCORES", &mut with_scores)
-            || (!reverse && flag(args, "REV", &mut reverse))
-            || (!by_score && flag(args, "BYSCORE", &mut by_score)))
+        Ok(args.flag("WITHSCORES", &mut with_scores)
+            || (!reverse && args.flag("REV", &mut reverse))
+            || (!by_score && args.flag("BYSCORE", &mut by_score)))
     })?;
     let call = if by_score {
         let span = if reverse { span(stop, start, true) } else { span(start, stop, false) }?;
@@ -205,7 +198,7 @@ pub fn zrange(caller: &Caller, mut args: Args) -> Result<()> {
 pub fn zaround(caller: &Caller, mut args: Args) -> Result<()> {
     let (member, each_side, mut is_ascending) =
         (args.word()?.bytes(), args.within("n", 0..=u64::MAX)?, false);
-    let max_age = args.read_options(|args| Ok(flag(args, "ASC", &mut is_ascending)))?;
+    let max_age = args.read_options(|args| Ok(args.flag("ASC", &mut is_ascending)))?;
     let render: Render = |answer, _| {
         let Some((first, rows)) = rows(answer)? else { return Ok(Reply::NullArray) };
         let line = |(row, rank): (Row, u64)| {
@@ -230,7 +223,7 @@ pub fn zscan(caller: &Caller, mut args: Args) -> Result<()> {
         Ok(true)
     })?;
     calls::make(caller, Call::Scan { kind: Kind::Leaderboard, cursor, count, pattern }, |answer, _| {
-        let Answer::Scanned(cursor, Scanned::Rows(rows)) = answer else { return Err(unexpected()) };
+        let Answer::Scanned(cursor, Scanned::Rows(rows)) = answer else { return Err(Error::unexpected()) };
         let words =
             rows.into_iter().flat_map(|row| [Reply::Bulk(row.member), Reply::text(score_text(row.score))]);
         Ok(Reply::Array(vec![Reply::text(cursor), Reply::Array(words.collect())]))

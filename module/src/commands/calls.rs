@@ -15,22 +15,18 @@ use crate::node::{cluster, parts, relay, rounds, serve};
 use crate::server::Key;
 use crate::stored::{MAX_UNITS, manifest};
 
-pub fn unexpected() -> Error {
-    Error::invalid("unexpected answer from a part")
-}
-
 pub fn ok(_: Answer, _: bool) -> Result<Reply> {
     Ok(Reply::word("OK"))
 }
 
 pub fn number(answer: Answer, _: bool) -> Result<Reply> {
-    let Answer::Number(number) = answer else { return Err(unexpected()) };
+    let Answer::Number(number) = answer else { return Err(Error::unexpected()) };
     Ok(number.map_or(Reply::Null, Reply::Integer))
 }
 
 /// The outcomes, or the first failure among them.
 pub fn outcomes(answer: Answer) -> Result<Vec<Outcome>> {
-    let Answer::Outcomes(outcomes) = answer else { return Err(unexpected()) };
+    let Answer::Outcomes(outcomes) = answer else { return Err(Error::unexpected()) };
     let Some(Outcome::Failed(error)) = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Failed(_)))
     else {
         return Ok(outcomes);

@@ -1,12 +1,12 @@
 //! Counters and stock.
 
-use hotsplit::Result;
 use hotsplit::manifest::Kind;
 use hotsplit::wire::{Answer, Call, Creation, Item, ItemOp, Order, Outcome, Reply, Scanned};
+use hotsplit::{Error, Result};
 
 use super::Caller;
 use super::args::Args;
-use super::calls::{self, number, ok, outcomes, unexpected};
+use super::calls::{self, number, ok, outcomes};
 use crate::server::Word;
 use crate::stored::MAX_UNITS;
 
@@ -59,7 +59,7 @@ fn for_buyer(caller: &Caller, buyer: &Word, op: ItemOp) -> Result<()> {
             Some(Outcome::Released) => Reply::word("RELEASED"),
             Some(Outcome::Confirmed) => Reply::word("OK"),
             Some(Outcome::Units(units)) => Reply::number(*units),
-            _ => return Err(unexpected()),
+            _ => return Err(Error::unexpected()),
         })
     })
 }
@@ -95,7 +95,9 @@ pub fn claims(caller: &Caller, mut args: Args) -> Result<()> {
     let call =
         Call::Scan { kind: Kind::Stock, cursor, count: count.unwrap_or(DEFAULT_SCAN_COUNT), pattern: None };
     calls::make(caller, call, |answer, _| {
-        let Answer::Scanned(cursor, Scanned::Orders(orders)) = answer else { return Err(unexpected()) };
+        let Answer::Scanned(cursor, Scanned::Orders(orders)) = answer else {
+            return Err(Error::unexpected());
+        };
         let row = |Order { buyer, order, units, confirmed }| {
             let state = Reply::text(if confirmed { "confirmed" } else { "held" });
             Reply::Array(vec![Reply::Bulk(buyer), Reply::Bulk(order), Reply::number(units), state])

@@ -79,7 +79,7 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
     let (key, slot) =
         parse_sub_key(name).map_or((Cow::Borrowed(&**name), None), |(key, slot)| (key, Some(slot)));
     if matches!(key, Cow::Owned(_)) && parse_sub_key(&key).is_some() {
-        return Err(Error::invalid("names that end in #hs{tag} are reserved for sub-keys"));
+        return Err(Error::reserved_name());
     }
     let may_write = !entry.is_any && entry.spec.is_write();
     let caller = Caller {

@@ -38,9 +38,8 @@ pub fn get(caller: &Caller, args: Args) -> Result<()> {
     let (ctx, key) = (caller.ctx, &*caller.key);
     let (mut load_ms, mut wants_ticket) = (None, false);
     let max_age = args.read_options(|args| {
-        let is_ticket = args.keyword("TICKET");
-        wants_ticket |= is_ticket;
-        Ok(is_ticket || args.option("LOAD", 1..=loads::MAX_TURN_MS, &mut load_ms)?)
+        Ok(args.flag("TICKET", &mut wants_ticket)
+            || args.option("LOAD", 1..=loads::MAX_TURN_MS, &mut load_ms)?)
     })?;
     match load_ms {
         Some(load_ms) => return get_or_load(caller, max_age, load_ms, wants_ticket),
@@ -116,7 +115,7 @@ pub fn read(caller: &Caller, mut args: Args) -> Result<()> {
     relay::defer(ctx, |net| async move {
         match net.insist(&key, &request).await? {
             Response::Grant(Grant { content: Some(Content::Reply(reply)), .. }) => Ok(reply),
-            _ => Err(Error::invalid("unexpected reply from home")),
+            _ => Err(Error::unexpected()),
         }
     })
 }

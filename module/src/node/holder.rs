@@ -156,11 +156,7 @@ fn is_worth_rendering(reply: &Reply) -> bool {
 }
 
 fn to_reply(content: &Content) -> Reply {
-    if let Content::Reply(reply) = content {
-        reply.clone()
-    } else {
-        Error::invalid("unexpected reply from home").into()
-    }
+    if let Content::Reply(reply) = content { reply.clone() } else { Error::unexpected().into() }
 }
 
 /// What is at `key`, if this node has a lease on that. If not, it asks for one.
@@ -220,7 +216,7 @@ async fn ask(
         }
     };
     let Response::Grant(mut grant) = net.insist(&key, &request).await? else {
-        return Err(Error::invalid("unexpected reply from home"));
+        return Err(Error::unexpected());
     };
     if let Subject::Gathered { call, render, resp3 } = subject {
         let mut known = match grant.content {

@@ -37,7 +37,8 @@ impl Link {
     /// Makes a call that [is a gather](Call::is_gather). `known` was read during that call.
     pub async fn gather(&self, key: Bytes, call: Call, known: Option<Arc<Manifest>>) -> Result<Answer> {
         let make_run = || {
-            // The manifest is for this caller's own request: it may predate those who come later.
+            // The manifest is for this caller's own request: it may predate those who come later. That
+            // request is the first to be made, as the relay is one thread.
             let (router, key, known) = (self.router.clone(), key.clone(), Mutex::new(known));
             move |call, started| {
                 let net = Remote::new(router.clone(), true, started, settings::timeout());

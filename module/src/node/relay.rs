@@ -80,7 +80,7 @@ pub fn spawn<T: Send + 'static>(
     runtime.spawn(async move {
         let outcome = AssertUnwindSafe(job).catch_unwind().await.unwrap_or_else(|_| {
             stats::PANICS.add();
-            Err(Error::Unknown("a bug in hotsplit ended the call".into()))
+            Err(Error::bug())
         });
         if matches!(
             outcome,

@@ -68,7 +68,7 @@ pub fn serve(ctx: &Ctx, name: &[u8], request: &Request) -> Result<Served> {
     let is_for_part = matches!(request, Request::Part(..) | Request::Lease { query: Query::Net(_), .. });
     let sub_key = parse_sub_key(name);
     if is_for_part != sub_key.is_some() {
-        return Err(Error::invalid("names that end in #hs{tag} are reserved for sub-keys"));
+        return Err(Error::reserved_name());
     }
     let open = || Key::new(ctx, name, request.class() != Class::Read);
     let shown = |response| Ok(if rounds::may_show(ctx, name)? { response } else { Response::NotYet });
@@ -123,7 +123,7 @@ fn manifest_for(ctx: &Ctx, key: &[u8], view: &View, op: &PartOp) -> Result<Resul
         View::Leased(_) if !matches!(op, PartOp::Step(_)) => {
             Some(find(ctx, key, &mut Key::new(ctx, key, false))?.holding)
         }
-        _ => return Err(Error::invalid("malformed peer message")),
+        _ => return Err(Error::malformed()),
     };
     Ok(match holding {
         Some(Holding::Split(manifest))
@@ -253,7 +253,7 @@ fn change_manifest(ctx: &Ctx, key: &[u8], request: &Request) -> Result<Served> {
             rand::random(),
         ),
         Request::Dissolve(version) => manifest::dissolve(&mut store, &mut home_part(), *version, home_slot),
-        _ => Err(Error::invalid("malformed peer message")),
+        _ => Err(Error::malformed()),
     }?;
     if store.is_changed() {
         watch::forget(ctx, ctx.db(), key);

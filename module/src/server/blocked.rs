@@ -64,10 +64,7 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let reply = self
-            .reply
-            .take()
-            .unwrap_or_else(|| Error::Unknown("a bug in hotsplit ended the call".into()).into());
+        let reply = self.reply.take().unwrap_or_else(|| Error::bug().into());
         BLOCKED.fetch_sub(1, Relaxed);
         // SAFETY: each handle is unblocked once, and `free_reply` takes the box back.
         unsafe {

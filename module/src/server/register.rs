@@ -60,7 +60,7 @@ fn handle(
     // SAFETY: the server passes that many arguments, which are live for this call.
     let words = unsafe { Word::slice(words, count as usize) };
     if guarded(ctx, |ctx| commands::run(index, ctx, words)).is_none() {
-        guarded(ctx, |ctx| ctx.reply(&Error::Unknown("a bug in hotsplit ended the call".into()).into()));
+        guarded(ctx, |ctx| ctx.reply(&Error::bug().into()));
     }
     OK
 }

@@ -6,7 +6,8 @@ use hotsplit::manifest::{Kind, Manifest, Part};
 use hotsplit::wire::{Found, Holding, Reply, Response};
 use hotsplit::{Error, Result};
 
-use super::part::{Header, OpenPart, part_expiry};
+use super::header::Header;
+use super::part::{OpenPart, part_expiry};
 use super::{FORMAT, Shape, Store, board, counter, newer_format, parse};
 
 const FORMAT_FIELD: &[u8] = b"hotsplit:format";
@@ -145,9 +146,7 @@ pub fn dissolve<S: Store>(
         return Ok(refusal);
     }
     if manifest.kind == Kind::Counter {
-        let total = counter::value(sub_key)?;
-        let total = i64::try_from(total)
-            .map_err(|_| Error::invalid(format_args!("the total, {total}, does not fit in 64 bits")))?;
+        let total = hotsplit::manifest::narrow_total(counter::value(sub_key)?)?;
         sub_key.set_text(total.to_string().as_bytes());
     } else {
         board::remove_sentinel(sub_key);

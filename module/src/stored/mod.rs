@@ -3,7 +3,9 @@
 //! All of it works on a [`Store`], which is one Redis key in the module and a map in the simulation.
 
 mod board;
+mod buyer;
 mod counter;
+mod header;
 mod holds;
 pub mod manifest;
 #[cfg(test)]

@@ -5,8 +5,9 @@ use hotsplit::manifest::{Kind, Part};
 use hotsplit::wire::{Cursor, Pack, Parcel, PartReply, flow_with};
 use hotsplit::{Error, Result};
 
-use super::part::{Header, OpenPart};
-use super::{Scanned, Store, board, counter, damaged, decode, encode, parse, score_text, stock};
+use super::header::Header;
+use super::part::OpenPart;
+use super::{Scanned, Store, board, buyer, counter, damaged, decode, encode, parse, score_text};
 
 /// Together these bound the time for which one step holds the server.
 const NAMES_A_SCAN: u64 = if cfg!(test) { 3 } else { 400 };
@@ -27,7 +28,7 @@ fn candidates(part: &mut OpenPart<impl Store>, position: u64) -> Result<(u64, Sc
     match part.manifest.kind {
         Kind::Counter if part.manifest.next.contains(&part.me) => Ok((0, Vec::new())),
         Kind::Counter => Ok((0, vec![(part.me.id.to_string().into(), Bytes::new())])),
-        Kind::Stock => stock::scan_entries(part.store, position, NAMES_A_SCAN),
+        Kind::Stock => buyer::scan_entries(part.store, position, NAMES_A_SCAN),
         Kind::Leaderboard => board::scan_entries(part.store, position, NAMES_A_SCAN, None),
     }
 }
@@ -39,7 +40,7 @@ fn take(part: &mut OpenPart<impl Store>, name: &[u8]) -> Result<Option<Bytes>> {
             counter::set(part.store, 0);
             (value != 0).then(|| value.to_string().into())
         }
-        Kind::Stock => stock::take_buyer(part, name),
+        Kind::Stock => buyer::take(part, name),
         Kind::Leaderboard => board::score(part.store, name).map(|score| {
             board::put(part.store, name, None);
             score_text(score).into()
@@ -53,7 +54,7 @@ fn put(part: &mut OpenPart<impl Store>, name: &[u8], data: &[u8]) -> Result<()> 
             let sum = counter::value(part.store)?.saturating_add(parse(data).ok_or_else(damaged)?);
             counter::set(part.store, sum);
         }
-        Kind::Stock => stock::put_buyer(part, name, data)?,
+        Kind::Stock => buyer::put(part, name, data)?,
         Kind::Leaderboard => board::put(
             part.store,
             name,

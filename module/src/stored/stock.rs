@@ -2,19 +2,18 @@
 
 use bytes::Bytes;
 use hotsplit::manifest::{Manifest, Part};
-use hotsplit::wire::{self, Class, Item, ItemOp, Order, Outcome, Scanned};
+use hotsplit::wire::{self, Class, Item, ItemOp, Outcome};
 use hotsplit::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::Store;
+use super::buyer::{Buyer, State, StoredOrder};
 use super::holds::{self, Holds};
 use super::part::{OpenPart, World};
-use super::{Store, decode, encode};
 
 pub const HEADER_FIELD: &[u8] = b"#";
 /// Low enough that the sum over all parts fits in 64 bits.
 pub const MAX_UNITS: u64 = 1_000_000_000_000_000;
-const MAX_ORDERS_A_BUYER: usize = 10_000;
-const MAX_ORDER_BYTES_A_BUYER: usize = 1 << 20;
 const MAX_REAPS_A_COMMAND: usize = 256;
 
 /// Part of the stored header.
@@ -23,7 +22,7 @@ pub struct Books {
     pub units: u64,
     pub buyers: u64,
     pub raises: u64,
-    holds: Holds,
+    pub holds: Holds,
 }
 
 impl Books {
@@ -31,108 +30,9 @@ impl Books {
         self.holds.next_deadline.is_some_and(|deadline| deadline <= now_ms)
     }
 
-    fn put_back(&mut self, units: u64) {
+    pub fn put_back(&mut self, units: u64) {
         self.units = self.units.saturating_add(units);
         self.raises += 1;
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum State {
-    Confirmed,
-    /// Until this Unix time in milliseconds.
-    Held(i64),
-    Released,
-}
-
-/// A buyer's field holds a list of these.
-#[derive(Clone, Serialize, Deserialize)]
-struct StoredOrder {
-    id: Bytes,
-    units: u64,
-    state: State,
-}
-
-impl StoredOrder {
-    fn is_due(&self, now_ms: i64) -> bool {
-        matches!(self.state, State::Held(deadline) if deadline <= now_ms)
-    }
-
-    fn holds_units(&self, now_ms: i64) -> bool {
-        self.state != State::Released && !self.is_due(now_ms)
-    }
-}
-
-fn field(buyer: &[u8]) -> smallvec::SmallVec<[u8; 64]> {
-    b"b".iter().chain(buyer).copied().collect()
-}
-
-struct Buyer<'a> {
-    name: &'a [u8],
-    orders: Vec<StoredOrder>,
-    is_stored: bool,
-    is_changed: bool,
-}
-
-impl<'a> Buyer<'a> {
-    fn load(store: &mut impl Store, name: &'a [u8]) -> Result<Self> {
-        let orders = store.with_field(&field(name), decode).transpose()?;
-        Ok(Self { name, is_stored: orders.is_some(), orders: orders.unwrap_or_default(), is_changed: false })
-    }
-
-    fn save(self, part: &mut OpenPart<impl Store>) {
-        if self.is_changed {
-            part.store.set_field(&field(self.name), Some(&encode(&self.orders)));
-            part.header_mut().stock.buyers += u64::from(!self.is_stored);
-        }
-    }
-
-    fn held(&self, now_ms: i64) -> u64 {
-        self.orders
-            .iter()
-            .filter(|order| order.holds_units(now_ms))
-            .fold(0, |sum, order| sum.saturating_add(order.units))
-    }
-
-    fn find(&self, id: &[u8]) -> Option<usize> {
-        self.orders.iter().position(|order| order.id == id)
-    }
-
-    fn release(&mut self, index: usize, part: &mut OpenPart<impl Store>) -> u64 {
-        let order = &mut self.orders[index];
-        if order.state == State::Released {
-            return 0;
-        }
-        (order.state, self.is_changed) = (State::Released, true);
-        part.header_mut().stock.put_back(order.units);
-        order.units
-    }
-
-    /// This needs no revocation: a lease on the part's net ends at the next deadline by itself.
-    fn release_due(&mut self, part: &mut OpenPart<impl Store>, now_ms: i64) {
-        for index in 0..self.orders.len() {
-            if self.orders[index].is_due(now_ms) {
-                self.release(index, part);
-            }
-        }
-    }
-
-    fn add(&mut self, order: StoredOrder) -> Result<()> {
-        if self.orders.len() >= MAX_ORDERS_A_BUYER {
-            return Err(Error::invalid(format_args!(
-                "a buyer can have at most {MAX_ORDERS_A_BUYER} orders, released ones included"
-            )));
-        }
-        if self.orders.iter().chain([&order]).map(|order| order.id.len()).sum::<usize>()
-            > MAX_ORDER_BYTES_A_BUYER
-        {
-            return Err(Error::invalid(format_args!(
-                "a buyer's order ids can take at most {MAX_ORDER_BYTES_A_BUYER} bytes in all"
-            )));
-        }
-        self.orders.push(order);
-        self.is_changed = true;
-        Ok(())
     }
 }
 
@@ -301,44 +201,4 @@ pub fn leased_net(
     let books = &part.header.stock;
     let net = i64::try_from(wire::net(books.units.into(), &part.header.flows, &manifest.parts)).ok();
     Ok(net.filter(|_| !books.has_due_holds(now_ms)).map(|net| (net, books.holds.next_deadline)))
-}
-
-/// Buyers, with their orders as stored.
-pub fn scan_entries(store: &mut impl Store, position: u64, count: u64) -> Result<(u64, super::Scanned)> {
-    let (position, fields) = store.scan(position, count, Some(b"b*"))?;
-    Ok((position, fields.into_iter().map(|(field, orders)| (field.slice(1..), orders)).collect()))
-}
-
-pub fn scan(store: &mut impl Store, position: u64, count: u64, now_ms: i64) -> Result<(u64, Scanned)> {
-    let (position, buyers) = scan_entries(store, position, count)?;
-    let mut found = Vec::new();
-    for (buyer, orders) in buyers {
-        let orders =
-            decode::<Vec<StoredOrder>>(&orders)?.into_iter().filter(|order| order.holds_units(now_ms));
-        found.extend(orders.map(|StoredOrder { id, units, state }| Order {
-            buyer: buyer.clone(),
-            order: id,
-            units,
-            confirmed: state == State::Confirmed,
-        }));
-    }
-    Ok((position, Scanned::Orders(found)))
-}
-
-pub fn take_buyer(part: &mut OpenPart<impl Store>, name: &[u8]) -> Option<Bytes> {
-    let orders = part.store.with_field(&field(name), Bytes::copy_from_slice)?;
-    part.store.set_field(&field(name), None);
-    part.header_mut().stock.buyers = part.header.stock.buyers.saturating_sub(1);
-    Some(orders)
-}
-
-pub fn put_buyer(part: &mut OpenPart<impl Store>, name: &[u8], orders: &[u8]) -> Result<()> {
-    let orders: Vec<StoredOrder> = decode(orders)?;
-    for order in &orders {
-        if let State::Held(deadline) = order.state {
-            part.header.stock.holds.push(part.store, deadline, name)?;
-        }
-    }
-    Buyer { name, orders, is_stored: false, is_changed: true }.save(part);
-    Ok(())
 }

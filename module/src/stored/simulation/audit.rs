@@ -7,9 +7,9 @@ use hotsplit::wire::{ItemOp, Order, Outcome, Parcel, PartOp, PartReply, Scanned,
 
 use super::cluster::Cluster;
 use crate::lease::Micros;
+use crate::stored::header::{Header, MAGIC};
 use crate::stored::memory::Memory;
-use crate::stored::part::{Header, MAGIC};
-use crate::stored::{Store, decode, stock};
+use crate::stored::{Store, buyer, decode, stock};
 
 #[derive(Default)]
 pub struct Audit {
@@ -42,7 +42,7 @@ impl Audit {
 }
 
 fn orders(buyers: &mut Memory, now_ms: i64) -> Vec<Order> {
-    let Ok((0, Scanned::Orders(orders))) = stock::scan(buyers, 0, u64::MAX, now_ms) else { unreachable!() };
+    let Ok((0, Scanned::Orders(orders))) = buyer::scan(buyers, 0, u64::MAX, now_ms) else { unreachable!() };
     orders
 }
 
@@ -76,7 +76,7 @@ impl Cluster {
         for (part, header) in &parts {
             free += header.stock.units;
             let (_, mut entries) =
-                stock::scan_entries(&mut self.slot(part.slot).primary.part, 0, u64::MAX).unwrap();
+                buyer::scan_entries(&mut self.slot(part.slot).primary.part, 0, u64::MAX).unwrap();
             let parcel = decode::<Parcel>(&header.outbox).unwrap_or_default();
             for (peer, theirs) in &parts {
                 let (given, taken) = (flow_with(&header.flows, *peer), flow_with(&theirs.flows, *part));
