@@ -7,8 +7,7 @@ pub fn capacity(rows: &[Row]) -> Option<String> {
     let figures = |shards: usize| {
         let beside = |name| rows.iter().find(|row| row.case == read_case(shards) && row.beside == name);
         let (plain, recipe) = (beside(ONE_KEY)?, beside(TEN_COPIES)?);
-        let one_key = plain.theirs.as_ref()?.median;
-        Some((shards as f64, [plain.ours.median / one_key, recipe.theirs.as_ref()?.median / one_key, 1.0]))
+        Some((shards as f64, [plain.ratio, plain.ratio / recipe.ratio, 1.0]))
     };
     let points: Vec<_> = SHARDS.into_iter().filter_map(figures).collect();
     let &(most_shards, last) = points.last()?;

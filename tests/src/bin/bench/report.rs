@@ -36,8 +36,8 @@ pub enum Target {
 }
 
 #[derive(Clone, Default, Serialize)]
-pub struct Figure {
-    pub median: f64,
+struct Figure {
+    median: f64,
     /// Half the range of the samples, over their median.
     spread: f64,
     calls_per_second: Option<f64>,
@@ -49,11 +49,11 @@ pub struct Figure {
 pub struct Row {
     pub case: String,
     unit: &'static str,
-    pub ours: Figure,
+    ours: Figure,
     pub beside: String,
-    pub theirs: Option<Figure>,
-    /// Ours over theirs; or ours, if there is nothing beside it.
-    ratio: f64,
+    theirs: Option<Figure>,
+    /// The median of ours over theirs; or ours, if there is nothing beside it.
+    pub ratio: f64,
     target: Target,
     is_met: Option<bool>,
 }
@@ -98,6 +98,13 @@ fn sample(side: &mut Side, servers: &[Server], metric: Metric, duration: Duratio
     }
 }
 
+fn middle(mut samples: Vec<Figure>) -> Figure {
+    samples.sort_by(|left, right| left.median.total_cmp(&right.median));
+    let range = samples[samples.len() - 1].median - samples[0].median;
+    let middle = samples.swap_remove(samples.len() / 2);
+    Figure { spread: range / 2.0 / middle.median, ..middle }
+}
+
 impl Bench {
     pub fn new(options: Options) -> Self {
         Self { options, rows: Vec::new() }
@@ -119,7 +126,7 @@ impl Bench {
         if !self.wants(case) {
             return;
         }
-        let (rounds, duration) = if self.options.quick { (3, ms(80)) } else { (7, ms(120)) };
+        let (rounds, duration) = if self.options.quick { (3, ms(80)) } else { (11, ms(120)) };
         // A node's share of the time must dwarf the cost of waking it.
         let duration =
             if metric == Metric::Capacity { duration * (1 + servers.len() as u32 / 12) } else { duration };
@@ -135,23 +142,27 @@ impl Bench {
                 samples.push(sample(side, servers, metric, duration));
             }
         }
-        let mut figures = sides.into_iter().map(|(_, mut samples)| {
-            samples.sort_by(|left, right| left.median.total_cmp(&right.median));
-            let middle = samples[rounds / 2].clone();
-            Figure {
-                spread: (samples[rounds - 1].median - samples[0].median) / 2.0 / middle.median,
-                ..middle
-            }
-        });
+        let mut samples = sides.into_iter().map(|(_, samples)| samples);
         let unit = match metric {
             Metric::Capacity => "calls/CPU s",
             Metric::Throughput => "calls/s",
             Metric::ServerCpu => "ns of CPU",
             Metric::Latency => "us",
         };
-        let ours = figures.next().unwrap();
-        for ((name, target), theirs) in labels.into_iter().zip(figures) {
-            self.add(case, unit, ours.clone(), Some((name, theirs)), target);
+        let ours = samples.next().unwrap();
+        for ((name, target), theirs) in labels.into_iter().zip(samples) {
+            // Taken within each round, as the machine's speed drifts between rounds.
+            let mut ratios: Vec<f64> =
+                ours.iter().zip(&theirs).map(|(ours, theirs)| ours.median / theirs.median).collect();
+            ratios.sort_by(f64::total_cmp);
+            self.add(
+                case,
+                unit,
+                middle(ours.clone()),
+                Some((name, middle(theirs))),
+                ratios[rounds / 2],
+                target,
+            );
         }
     }
 
@@ -165,7 +176,15 @@ impl Bench {
         target: Target,
     ) {
         let figure = |median| Figure { median, ..Figure::default() };
-        self.add(case, unit, figure(ours), theirs.map(|(name, theirs)| (name, figure(theirs))), target);
+        let ratio = ours / theirs.map_or(1.0, |(_, theirs)| theirs);
+        self.add(
+            case,
+            unit,
+            figure(ours),
+            theirs.map(|(name, theirs)| (name, figure(theirs))),
+            ratio,
+            target,
+        );
     }
 
     fn add(
@@ -174,11 +193,11 @@ impl Bench {
         unit: &'static str,
         ours: Figure,
         theirs: Option<(&str, Figure)>,
+        ratio: f64,
         target: Target,
     ) {
         let (beside, theirs) =
             theirs.map_or((String::new(), None), |(name, figure)| (name.into(), Some(figure)));
-        let ratio = ours.median / theirs.as_ref().map_or(1.0, |theirs| theirs.median);
         let is_met = match target {
             Target::None => None,
             Target::AtLeast(least) => Some(ratio >= least),
