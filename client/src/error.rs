@@ -100,6 +100,12 @@ impl Error {
         }
     }
 
+    /// As [`Self::after_write`], if there may have been one.
+    #[doc(hidden)]
+    pub fn after_write_if(self, may_have_run: bool) -> Self {
+        if may_have_run { self.after_write() } else { self }
+    }
+
     /// For a failure of a step that prepares the caller's write but is not that write.
     pub(crate) fn before_write(self) -> Self {
         match self {

@@ -30,9 +30,7 @@ impl Name {
     #[inline]
     pub fn key(argument: impl ToSingleRedisArg) -> Self {
         let mut name = Self::of(argument);
-        if name.ends_with(b"}")
-            && let Some((key, _)) = parse_sub_key(&name)
-        {
+        if let Some((key, _)) = parse_sub_key(&name) {
             name = Self(SmallVec::from_slice(&key));
         }
         name

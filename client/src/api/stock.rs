@@ -275,7 +275,7 @@ assert_eq!(buyers, ["ada", "bob"]);"#)]
             may_have_run |= matches!(error, Error::Unknown(_));
             let is_passing = matches!(error, Error::Unknown(_) | Error::TryAgain(_));
             if !is_passing || started.elapsed() + 2 * RETRY_PAUSE >= self.handle.timeout() {
-                return Err(if may_have_run { error.after_write() } else { error });
+                return Err(error.after_write_if(may_have_run));
             }
             Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }

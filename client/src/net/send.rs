@@ -66,12 +66,11 @@ impl Router {
         mut outcome: Result<Value, Failure>,
     ) -> Result<(Value, bool)> {
         let (mut may_have_run, mut troubled_since, mut redirects) = (false, None, 0);
-        let failed = |error: Error, may_have_run| if may_have_run { error.after_write() } else { error };
         loop {
             let (mut redirect, mut asking) = (None, None);
             let trouble = match judge(&node, outcome) {
                 Verdict::Reply(reply) => return Ok((reply, may_have_run)),
-                Verdict::Refused(error) => return Err(failed(error, may_have_run)),
+                Verdict::Refused(error) => return Err(error.after_write_if(may_have_run)),
                 Verdict::Redirected { to, is_for_good } => {
                     if is_for_good {
                         self.refresh_soon(Some(to.clone()));
@@ -92,14 +91,14 @@ impl Router {
                 let now = Instant::now();
                 let give_up_at = deadline.min(*troubled_since.get_or_insert(now) + PATIENCE);
                 if (may_have_run && !route.may_resend) || now + RETRY_PAUSE >= give_up_at {
-                    return Err(failed(Error::TryAgain(cause), may_have_run));
+                    return Err(Error::TryAgain(cause).after_write_if(may_have_run));
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             let now = Instant::now();
             node = redirect
                 .map_or_else(|| self.owner(route.slot, now), Ok)
-                .map_err(|error| failed(error, may_have_run))?;
+                .map_err(|error| error.after_write_if(may_have_run))?;
             outcome = node.send(route.lane, asking.as_ref(), command, now, deadline).await;
         }
     }

@@ -39,7 +39,7 @@ pub fn outcomes(answer: Answer) -> Result<Vec<Outcome>> {
                 | Outcome::Failed(Error::Unknown(_))
         )
     };
-    Err(if outcomes.iter().any(may_have_written) { error.clone().after_write() } else { error.clone() })
+    Err(error.clone().after_write_if(outcomes.iter().any(may_have_written)))
 }
 
 /// The limits that hold whether a call was typed or came from the client crate.
@@ -178,8 +178,10 @@ fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Ar
         return Ok(());
     }
     if call.is_gather() {
-        let (link, key) = (relay::link(ctx, caller.db)?, Bytes::copy_from_slice(key));
-        return relay::defer(ctx, |_| async move { render(link.gather(key, call, known).await?, resp3) });
+        let key = Bytes::copy_from_slice(key);
+        return relay::defer_on_link(ctx, |link, _| async move {
+            render(link.gather(key, call, known).await?, resp3)
+        });
     }
     // With no sub-key to go by, the node's own part spares a hop and spreads a balancer's callers.
     let view = cluster::view(ctx);

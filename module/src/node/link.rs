@@ -25,13 +25,17 @@ pub struct Link {
     waits: Arc<Merger<(), ()>>,
 }
 
+fn net(router: &Arc<Router>, started: Instant) -> Remote {
+    Remote::new(router.clone(), true, started, settings::timeout())
+}
+
 impl Link {
     pub fn new(router: Arc<Router>) -> Self {
         Self { router, gatherer: Gatherer::default(), revokes: Arc::default(), waits: Arc::default() }
     }
 
     pub fn net(&self) -> Remote {
-        Remote::new(self.router.clone(), true, Instant::now(), settings::timeout())
+        net(&self.router, Instant::now())
     }
 
     /// Makes a call that [is a gather](Call::is_gather). `known` was read during that call.
@@ -41,7 +45,7 @@ impl Link {
             // request is the first to be made, as the relay is one thread.
             let (router, key, known) = (self.router.clone(), key.clone(), Mutex::new(known));
             move |call, started| {
-                let net = Remote::new(router.clone(), true, started, settings::timeout());
+                let net = net(&router, started);
                 let (key, mut known) = (key.clone(), known.lock().take());
                 async move { split::run(&net, &key, &mut known, &call, None).await }
             }

@@ -114,7 +114,7 @@ pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(
     ctx: &Ctx,
     job: impl FnOnce(Remote) -> F,
 ) -> Result<()> {
-    defer_with(ctx, |net, _| job(net))
+    defer_on_link(ctx, |link, _| job(link.net()))
 }
 
 /// As [`defer`], for a job that may wait long and is of no use once its caller has gone.
@@ -122,21 +122,22 @@ pub fn defer_while_connected<F: Future<Output = Result<Reply>> + Send + 'static>
     ctx: &Ctx,
     job: impl FnOnce(Remote) -> F,
 ) -> Result<()> {
-    defer_with(ctx, |net, caller| {
-        let (job, handle) = futures_util::future::abortable(job(net));
+    defer_on_link(ctx, |link, caller| {
+        let (job, handle) = futures_util::future::abortable(job(link.net()));
         caller.on_hang_up(ctx, move || handle.abort());
         job.map(|outcome| outcome.unwrap_or(Ok(Reply::Null)))
     })
 }
 
-fn defer_with<F: Future<Output = Result<Reply>> + Send + 'static>(
+/// As [`defer`], for a job that needs the link itself or its caller.
+pub fn defer_on_link<F: Future<Output = Result<Reply>> + Send + 'static>(
     ctx: &Ctx,
-    job: impl FnOnce(Remote, &Blocked) -> F,
+    job: impl FnOnce(Arc<Link>, &Blocked) -> F,
 ) -> Result<()> {
-    let net = link(ctx, ctx.db())?.net();
+    let link = link(ctx, ctx.db())?;
     let caller = admit(ctx)?;
     stats::RELAYED_CALLS.add();
-    spawn(ctx, job(net, &caller), |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
+    spawn(ctx, job(link, &caller), |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
     Ok(())
 }
 
