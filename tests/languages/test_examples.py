@@ -1,7 +1,9 @@
 """Runs the programs of docs/examples against the cluster at REDIS_URL, which it pauses and empties."""
 
+import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -63,26 +65,41 @@ class Examples(unittest.TestCase):
             self.assertEqual(first_row[0].hex(), sub_keys[case["name"], case["slot"]], case)
 
     def test_calls_go_straight_to_the_right_shard(self) -> None:
-        for name, program in EXAMPLES.items():
-            with self.subTest(name):
+        # A sub-key spells a hash tag's brace differently, so it does not start with the last prefix.
+        for (name, program), prefix in itertools.product(EXAMPLES.items(), ("", "shop:", "{shop}:")):
+            with self.subTest(name, prefix=prefix):
                 self.everywhere("FLUSHALL")
                 self.everywhere("CONFIG", "RESETSTAT")
-                output = subprocess.check_output(program, cwd=ROOT, text=True, timeout=PATIENCE_S)
+                env = os.environ | {"KEY_PREFIX": prefix}
+                output = subprocess.check_output(program, cwd=ROOT, env=env, text=True, timeout=PATIENCE_S)
                 self.assertEqual(output, OUTPUT)
                 for node in self.nodes:
                     self.assertNotIn("errorstat_MOVED", ask(node, "INFO", "errorstats"))
                     self.assertGreater(calls(node, "hotsplit.get"), 0)
                     self.assertGreater(calls(node, "hotsplit.incrby"), 0)
-                self.assert_routed_by_hash("coupons", "buyer", "hotsplit.claim")
-                self.assert_routed_by_hash("scores", "player", "hotsplit.zincrby")
+                self.assert_routed_by_hash(f"{prefix}example:*:coupons", "buyer", "hotsplit.claim")
+                self.assert_routed_by_hash(f"{prefix}example:*:scores", "player", "hotsplit.zincrby")
 
-    def assert_routed_by_hash(self, key_suffix: str, member_prefix: str, command: str) -> None:
+    def assert_routed_by_hash(self, pattern: str, member_prefix: str, command: str) -> None:
         """Each node got as many calls as the module says it has members."""
-        [key] = [key for node in self.nodes for key in ask(node, "KEYS", f"example:*:{key_suffix}")]
+        [key] = [key for node in self.nodes for key in ask(node, "KEYS", pattern)]
         members = [f"{member_prefix}:{number}" for number in range(30)]
         owners = [ask(self.cluster, "HOTSPLIT.PLAN", key, "ID", member)[0][3] for member in members]
         for node in self.nodes:
             self.assertEqual(calls(node, command), owners.count(ask(node, "CLUSTER", "MYID")), command)
+
+    def test_a_pipeline_with_the_manuals_settings_follows_redirects(self) -> None:
+        manual = (ROOT / "docs/other-languages.md").read_text()
+        [settings] = re.findall(r"### redis-py\n.*?```python\n(.*?)```", manual, re.DOTALL)
+        defined: dict[str, Any] = {}
+        exec(settings, defined)
+        self.everywhere("FLUSHALL")
+        with RedisCluster.from_url(os.environ["REDIS_URL"], **defined["options"]) as cluster:
+            pipeline = cluster.pipeline()
+            for node in cluster.get_primaries():
+                pipeline.execute_command("HOTSPLIT.INCRBY", "views", 1, target_nodes=node)
+            pipeline.execute()
+        self.assertEqual(ask(self.cluster, "HOTSPLIT.COUNT", "views"), len(self.nodes))
 
     def test_an_increment_is_not_resent_when_its_connection_drops(self) -> None:
         for name, program in EXAMPLES.items():

@@ -5,9 +5,23 @@ import { randomInt, randomUUID } from "node:crypto";
 import { rowOfId, rowOfMember } from "./placement.js";
 
 /**
- * Sends a command to the shard of its key, and never again once it may have run.
- * @typedef {(command: string, key: string, ...args: (string | number)[]) => Promise<unknown>} Send
+ * A key as the application names it, or a sub-key as the server gave it.
+ * @typedef {string | { subKey: string }} Name
  */
+
+/**
+ * Sends a command to the shard of its key, and never again once it may have run.
+ * @typedef {(command: string, name: Name, ...args: (string | number)[]) => Promise<unknown>} Send
+ */
+
+/**
+ * The name on the server. A sub-key is made from the prefixed key, so it must not get the prefix again.
+ * @param {Name} name
+ * @param {string | Buffer} [keyPrefix]
+ */
+export function fullName(name, keyPrefix = "") {
+  return typeof name === "string" ? `${keyPrefix}${name}` : name.subKey;
+}
 
 /**
  * A key's sub-keys. Keep them, and ask again now and then: an outdated plan is only slower.
@@ -16,12 +30,13 @@ import { rowOfId, rowOfMember } from "./placement.js";
  */
 async function planOf(send, key) {
   const rows = /** @type {[string, number, string, string][]} */ (await send("HOTSPLIT.PLAN", key));
+  const names = rows.map(([subKey]) => ({ subKey }));
   return {
-    any: () => rows[randomInt(rows.length)][0],
+    any: () => names[randomInt(names.length)],
     /** @param {string | number} id */
-    forId: (id) => rows[rowOfId(Buffer.from(String(id)), rows.length)][0],
+    forId: (id) => names[rowOfId(Buffer.from(String(id)), names.length)],
     /** @param {string} name */
-    forMember: (name) => rows[rowOfMember(Buffer.from(name), rows.length)][0],
+    forMember: (name) => names[rowOfMember(Buffer.from(name), names.length)],
   };
 }
 

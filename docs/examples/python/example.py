@@ -5,19 +5,26 @@ import random
 import uuid
 from typing import Any
 
+from redis import Redis
 from redis.backoff import NoBackoff
-from redis.cluster import RedisCluster
+from redis.cluster import ClusterPipeline, RedisCluster
+from redis.exceptions import AskError, MovedError, TryAgainError
 from redis.retry import Retry
 
 from placement import row_of_id, row_of_member
 
 # By default redis-py resends after a lost reply or CLUSTERDOWN, which can count an increment twice.
 # With no retries it still follows MOVED and ASK, and repeats after TRYAGAIN: those ran nothing.
-cluster = RedisCluster.from_url(os.environ["REDIS_URL"], retry=Retry(NoBackoff(), 0), decode_responses=True)
+options: dict[str, Any] = {"retry": Retry(NoBackoff(), 0)}
+# A cluster's pipeline resends after the errors of this list, whatever `retry` says.
+ClusterPipeline.ERRORS_ALLOW_RETRY = (MovedError, AskError, TryAgainError)  # type: ignore[assignment]
+
+connect = Redis.from_url if os.environ.get("STANDALONE") else RedisCluster.from_url
+client = connect(os.environ["REDIS_URL"], decode_responses=True, **options)
 
 
 def send(command: str, key: str, *arguments: str | int) -> Any:
-    return cluster.execute_command(command, key, *arguments)  # type: ignore[no-untyped-call]
+    return client.execute_command(command, key, *arguments)  # type: ignore[no-untyped-call]
 
 
 class Plan:
@@ -67,8 +74,8 @@ def leaderboard(key: str) -> None:
     print("top:", *send("HOTSPLIT.ZRANGE", plan.any(), 0, 2, "REV"))
 
 
-with cluster:
-    prefix = f"example:{uuid.uuid4()}"
+with client:
+    prefix = f"{os.environ.get('KEY_PREFIX', '')}example:{uuid.uuid4()}"
     counter(f"{prefix}:views")
     hot_value(f"{prefix}:page")
     coupon_grab(f"{prefix}:coupons")
