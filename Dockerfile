@@ -10,4 +10,6 @@ RUN cargo build --release --locked -p hotsplit-module
 
 FROM ${SERVER_IMAGE}
 COPY --from=build /src/target/release/libhotsplit_module.so /usr/local/lib/
-CMD ["redis-server", "--loadmodule", "/usr/local/lib/libhotsplit_module.so"]
+COPY scripts/docker-entrypoint /usr/local/bin/hotsplit-entrypoint
+ENTRYPOINT ["hotsplit-entrypoint"]
+CMD ["redis-server"]
