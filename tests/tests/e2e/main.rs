@@ -13,6 +13,7 @@ mod loading;
 mod local_cache;
 mod placement;
 mod plain_writes;
+mod recipes;
 mod reshards;
 mod resplits;
 mod servers;
