@@ -126,11 +126,7 @@ fn claim(
         return Err(Error::invalid("the units and the hold must be more than zero"));
     }
     if let Some(index) = buyer.find(order) {
-        return Ok(if buyer.orders[index].state == State::Released {
-            Outcome::Released
-        } else {
-            Outcome::Granted
-        });
+        return resend(&buyer.orders[index], units, hold_ms.is_some());
     }
     if buyer.held(now_ms).saturating_add(units) > part.manifest.limit {
         return Ok(Outcome::Limit);
@@ -155,6 +151,22 @@ fn claim(
         part.header.stock.holds.push(part.store, deadline, buyer.name)?;
     }
     Ok(Outcome::Granted)
+}
+
+/// `GRANTED` tells the caller that it has what it asked for, so a resend must ask for no other.
+/// A confirmed order may be resent with its hold, since the confirmation may have overtaken the resend.
+fn resend(order: &StoredOrder, units: u64, asks_for_hold: bool) -> Result<Outcome> {
+    match order.state {
+        State::Released => Ok(Outcome::Released),
+        _ if order.units != units => Err(Error::invalid(format_args!(
+            "the order was granted with UNITS {}, not {units}: resend it as it was, or use a new order id",
+            order.units
+        ))),
+        State::Held(_) if !asks_for_hold => Err(Error::invalid(
+            "the order is only held: resend it with HOLD, or make it final with HOTSPLIT.CONFIRM",
+        )),
+        _ => Ok(Outcome::Granted),
+    }
 }
 
 pub fn restock(part: &mut OpenPart<impl Store>, units: u64, world: &mut impl World) -> Result<()> {
