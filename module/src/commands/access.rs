@@ -1,90 +1,130 @@
-//! No wider access: through a sub-key, `ANY` or `PEER`, a user can do only what their ACL allows on the key itself.
+//! No wider access: through a sub-key, `ANY` or `PEER`, a user can do only what their ACL allows on the
+//! key itself. However it comes, a write also needs the permission for its Redis namesake.
+//!
+//! The server tells no module of a change to an ACL, so it is asked every time. Only the words of the
+//! questions are kept, never an answer.
 
+use foldhash::HashMap;
 use hotsplit::{Error, Result};
 
 use super::Caller;
-use crate::node::events::loop_turn;
+use super::table::{self, Spec};
+use crate::node::inner;
 use crate::node::settings::PEER_USER;
-use crate::server::{Ctx, Locked};
+use crate::server::{Ctx, Locked, Phrase, User};
 
-/// The last check that passed, so that a pipeline pays for one.
-///
-/// It counts only within one turn of the event loop. An ACL change made in that turn has not been
-/// acknowledged yet, so no one can tell that this check came after it.
-#[derive(Default)]
-pub struct Memo {
-    turn: u64,
-    user: Vec<u8>,
-    command: &'static str,
-    subject: Vec<u8>,
-    verdict: bool,
+/// A longer key or inner command is not kept for the next caller.
+const MAX_KEPT_BYTES: usize = 1024;
+
+/// What is asked about one public command.
+struct Questions {
+    command: Phrase,
+    namesake: Option<Phrase>,
 }
 
-static LAST_COMMAND: Locked<Memo> = Locked::new();
-pub static LAST_INNER_READ: Locked<Memo> = Locked::new();
+/// By the address of each command's entry in the table.
+static QUESTIONS: Locked<HashMap<usize, Questions>> = Locked::new();
 
-fn no_user() -> Error {
-    Error::NoPerm("the caller has no user, so its access to the key cannot be checked".into())
-}
-
-/// Runs `check`, unless it has just passed for this user, command and `subject`. Returns what it found out.
-#[inline]
-pub fn once(
-    caller: &Caller,
-    memo: &Locked<Memo>,
-    command: &'static str,
-    subject: &[u8],
-    check: impl FnOnce() -> Result<bool>,
-) -> Result<bool> {
-    let user = caller.ctx.user(caller.flags).ok_or_else(no_user)?;
-    {
-        let last = memo.borrow(caller.ctx);
-        if last.turn == loop_turn()
-            && std::ptr::eq(last.command, command)
-            && last.subject == subject
-            && last.user == user.name()
-        {
-            return Ok(last.verdict);
+impl Questions {
+    #[cold]
+    fn new(ctx: &Ctx, spec: &Spec) -> Self {
+        // Redis 8 denies a command that has the wrong number of words.
+        let filled = |name: &str, words| {
+            Phrase::new([name.as_bytes()].into_iter().chain(std::iter::repeat(&b"0"[..])).take(words))
+        };
+        // No ACL can allow a command that the server has renamed.
+        let namesake = spec.namesake().filter(|(name, _)| ctx.key_positions(&[name.as_bytes()]).is_some());
+        Self {
+            command: filled(spec.name, spec.least_words()),
+            namesake: namesake.map(|(name, words)| filled(name, words)),
         }
     }
-    let verdict = check()?;
-    let last = &mut *memo.borrow(caller.ctx);
-    (last.turn, last.command, last.verdict) = (loop_turn(), command, verdict);
-    user.name().clone_into(&mut last.user);
-    subject.clone_into(&mut last.subject);
-    last.subject.shrink_to(1024);
-    Ok(verdict)
 }
 
-/// The user must be allowed this public command on the key itself.
 #[inline]
-pub fn require(caller: &Caller, command: &'static str) -> Result<()> {
-    once(caller, &LAST_COMMAND, command, &caller.key, || {
-        // Redis 8 denies a command that has the wrong number of words.
-        let mut words = smallvec::SmallVec::<[&[u8]; 4]>::from_slice(&[command.as_bytes(), &caller.key]);
-        words.resize(super::table::least_words(command), b"0");
-        require_words(caller, &words).map(|()| true)
+fn user<'a>(caller: &Caller<'a>) -> Result<&'a User> {
+    caller.user().ok_or_else(|| {
+        Error::NoPerm("the caller has no user, so its access to the key cannot be checked".into())
     })
-    .map(drop)
+}
+
+#[inline]
+fn ask(caller: &Caller, phrase: &Phrase) -> Result<()> {
+    if user(caller)?.may_run(phrase, caller.db) {
+        return Ok(());
+    }
+    Err(Error::NoPerm(format!(
+        "this user has no permissions to run the '{}' command on this key",
+        phrase.command().to_ascii_lowercase().escape_ascii()
+    )))
+}
+
+/// The user must be allowed this public command, and its namesake, on the key itself.
+#[inline]
+pub fn require_spec(caller: &Caller, spec: &'static Spec, has_server_checked: bool) -> Result<()> {
+    // Another module's call has no user, and the server lets it run the namesake too.
+    if has_server_checked && (!spec.is_write() || caller.user().is_none()) {
+        return Ok(());
+    }
+    let mut all = QUESTIONS.borrow(caller.ctx);
+    let Questions { command, namesake } =
+        all.entry(std::ptr::from_ref(spec).addr()).or_insert_with(|| Questions::new(caller.ctx, spec));
+    let ask_of_key = |phrase: &mut Phrase| {
+        phrase.set_key(&caller.key);
+        let verdict = ask(caller, phrase);
+        if caller.key.len() > MAX_KEPT_BYTES {
+            phrase.set_key(b"");
+        }
+        verdict
+    };
+    if !has_server_checked {
+        ask_of_key(command)?;
+    }
+    namesake.as_mut().map_or(Ok(()), ask_of_key)
+}
+
+/// As [`require_spec`], for a message that does what the public command of this name does.
+pub fn require(caller: &Caller, command: &str) -> Result<()> {
+    require_spec(caller, table::named(command).ok_or_else(not_a_node)?, false)
 }
 
 /// The user must be allowed this whole command, whose name is known to be a command's.
 pub fn require_words(caller: &Caller, words: &[&[u8]]) -> Result<()> {
-    if caller.ctx.user(caller.flags).ok_or_else(no_user)?.may_run(words) {
-        return Ok(());
-    }
-    let command = words[0].to_ascii_lowercase();
-    Err(Error::NoPerm(format!(
-        "this user has no permissions to run the '{}' command on this key",
-        command.escape_ascii()
-    )))
+    ask(caller, &Phrase::new(words.iter().copied()))
 }
 
-pub fn require_read(caller: &Caller) -> Result<()> {
-    if caller.ctx.user(caller.flags).ok_or_else(no_user)?.may_read(&caller.key) {
-        return Ok(());
+#[derive(Default)]
+struct InnerRead {
+    name: Vec<u8>,
+    phrase: Phrase,
+    is_repeatable: bool,
+}
+
+/// The last inner read that was well formed, so that a pipeline of them is parsed once.
+static LAST_INNER_READ: Locked<InnerRead> = Locked::new();
+
+/// The inner read must be one that `READ` takes, and the user must be allowed it. `name` stands for
+/// the key and the words. Returns whether a copy may answer it.
+#[inline]
+pub fn require_inner_read<'a>(
+    caller: &'a Caller,
+    name: &[u8],
+    words: impl Iterator<Item = &'a [u8]>,
+) -> Result<bool> {
+    {
+        let last = LAST_INNER_READ.borrow(caller.ctx);
+        if last.name == name {
+            return ask(caller, &last.phrase).map(|()| last.is_repeatable);
+        }
     }
-    Err(Error::NoPerm("this user has no permissions to read this key".into()))
+    let whole = inner::with_key(&caller.key, words);
+    let is_repeatable = inner::check(caller.ctx, &whole, false)?.is_repeatable;
+    let phrase = Phrase::new(whole);
+    ask(caller, &phrase)?;
+    if name.len() <= MAX_KEPT_BYTES {
+        *LAST_INNER_READ.borrow(caller.ctx) = InnerRead { name: name.into(), phrase, is_repeatable };
+    }
+    Ok(is_repeatable)
 }
 
 #[derive(PartialEq, Eq)]
@@ -97,7 +137,11 @@ pub enum Standing {
 }
 
 pub fn standing(ctx: &Ctx) -> Standing {
-    let Some(user) = ctx.user(ctx.flags()) else { return Standing::Other };
+    standing_of(ctx, ctx.user(ctx.flags()).as_ref())
+}
+
+pub fn standing_of(ctx: &Ctx, user: Option<&User>) -> Standing {
+    let Some(user) = user else { return Standing::Other };
     PEER_USER.with(ctx, |peer| match (peer, user.name()) {
         (b"" | b"default", b"default") => Standing::Default,
         (peer, name) if peer == name && !peer.is_empty() => Standing::Peer,

@@ -6,11 +6,13 @@ mod args;
 mod board;
 mod calls;
 mod counts;
+mod help;
 mod peer;
 mod table;
 mod values;
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use hotsplit::placement::parse_sub_key;
 use hotsplit::wire::MAX_LIST;
@@ -20,7 +22,7 @@ use self::args::Args;
 use self::table::{Entry, Handler};
 pub use self::table::{containers, declarations};
 use crate::node::relay;
-use crate::server::{Ctx, Flags, Word};
+use crate::server::{Ctx, Flags, User, Word};
 
 /// A command on a key, and how it came.
 pub struct Caller<'a> {
@@ -38,9 +40,16 @@ pub struct Caller<'a> {
     is_declared: bool,
     /// Whether the command's flags let it write here.
     may_write: bool,
+    /// Looked up once, if at all.
+    user: &'a OnceCell<Option<User>>,
 }
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    #[inline]
+    fn user(&self) -> Option<&'a User> {
+        self.user.get_or_init(|| self.ctx.user(self.flags)).as_ref()
+    }
+
     /// Whether this command may read the key itself from this node's keyspace.
     fn is_home(&self) -> bool {
         !self.flags.is_replica() && (!self.flags.is_cluster() || (self.is_declared && self.slot.is_none()))
@@ -53,7 +62,9 @@ impl Caller<'_> {
 
 #[inline]
 pub fn run(index: usize, ctx: &Ctx, words: &[Word]) {
-    if let Err(error) = dispatch(table::entry(index), ctx, words) {
+    if let Err(error) =
+        table::entry(index).ok_or_else(Error::bug).and_then(|entry| dispatch(entry, ctx, words))
+    {
         ctx.reply(&error.into());
     }
 }
@@ -82,6 +93,7 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
         return Err(Error::reserved_name());
     }
     let may_write = !entry.is_any && entry.spec.is_write();
+    let user = OnceCell::new();
     let caller = Caller {
         ctx,
         flags,
@@ -92,9 +104,10 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
         slot,
         is_declared: !entry.is_any,
         may_write,
+        user: &user,
     };
-    if !is_checked && (entry.is_any || slot.is_some()) {
-        access::require(&caller, caller.command)?;
+    if !is_checked {
+        access::require_spec(&caller, entry.spec, !entry.is_any && slot.is_none())?;
     }
     handler(&caller, args)
 }

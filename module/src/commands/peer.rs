@@ -75,7 +75,7 @@ fn keyed(caller: &Caller, mut args: Args, class: Class) -> Result<()> {
 
 /// Each request needs the permission for the public command that does as much.
 fn authorize(caller: &Caller, request: &Request) -> Result<()> {
-    let standing = access::standing(caller.ctx);
+    let standing = access::standing_of(caller.ctx, caller.user());
     if standing == Standing::Peer {
         return Ok(());
     }
@@ -129,8 +129,10 @@ fn authorize(caller: &Caller, request: &Request) -> Result<()> {
                 Write::Expire(None) => "hotsplit.persist",
             })
         }
-        // With a manifest of its own making, a caller can do anything to the key.
-        _ => ["hotsplit.split", "hotsplit.del"].into_iter().try_for_each(require),
+        Request::Adopt => require("hotsplit.split"),
+        // With a manifest of its own making, a caller can read, change or destroy the key. No command
+        // in `@dangerous` is asked for, since every split key needs these steps.
+        _ => ["hotsplit.claim", "hotsplit.del"].into_iter().try_for_each(require),
     }
 }
 

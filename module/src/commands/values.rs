@@ -98,12 +98,7 @@ pub fn read(caller: &Caller, mut args: Args) -> Result<()> {
     let words = args.rest();
     let name = Name::new(caller.db, key, if resp3 { Topic::Resp3 } else { Topic::Resp2 }, borrowed(words));
     let query = || Query::Read { words: owned(words), resp3 };
-    let is_repeatable =
-        access::once(caller, &access::LAST_INNER_READ, caller.command, name.as_bytes(), || {
-            let whole = inner::with_key(key, borrowed(words));
-            let traits = inner::check(ctx, &whole, false)?;
-            access::require_words(caller, &whole).map(|()| traits.is_repeatable)
-        })?;
+    let is_repeatable = access::require_inner_read(caller, name.as_bytes(), borrowed(words))?;
     if caller.is_home() {
         return reply_at_home(caller, serve::read(ctx, &inner::with_key(key, borrowed(words)), resp3)?);
     }
@@ -148,15 +143,17 @@ pub fn persist(caller: &Caller, _: Args) -> Result<()> {
     apply(caller, Write::Expire(None))
 }
 
+fn is_reading_option(word: &[u8]) -> bool {
+    // The server reads an option only up to its first NUL.
+    let option = word.split(|&byte| byte == 0).next().unwrap_or_default();
+    READING_OPTIONS.iter().any(|reading| option.eq_ignore_ascii_case(reading.as_bytes()))
+}
+
 /// What a write needs beyond the permission for its own command.
 pub fn check_write(caller: &Caller, write: &Write) -> Result<()> {
     match write {
-        Write::Set { words, .. }
-            if words.iter().skip(1).any(|word| {
-                READING_OPTIONS.iter().any(|option| word.eq_ignore_ascii_case(option.as_bytes()))
-            }) =>
-        {
-            access::require_read(caller)
+        Write::Set { words, .. } if words.iter().skip(1).any(|word| is_reading_option(word)) => {
+            access::require_words(caller, &[b"SET", &caller.key, b"", b"GET"])
         }
         Write::Command { words } => {
             let whole = inner::with_key(&caller.key, words.iter().map(|word| &**word));

@@ -8,14 +8,7 @@ use crate::server::{Ctx, Event, on_main_thread};
 
 const MAX_TICK_MS: u64 = 200;
 
-static LOOP_TURNS: AtomicU64 = AtomicU64::new(0);
 static LEASE_IN_USE: AtomicU64 = AtomicU64::new(0);
-
-/// Changes between any two batches of commands that the server reads, and before it writes replies.
-#[inline]
-pub fn loop_turn() -> u64 {
-    LOOP_TURNS.load(Relaxed)
-}
 
 pub fn tick_ms() -> u64 {
     MAX_TICK_MS.min(settings::lease() / 3000)
@@ -58,7 +51,6 @@ pub fn key_changed(ctx: &Ctx, event: &[u8], key: &[u8]) {
 #[inline]
 pub fn server_changed(ctx: &Ctx, event: Event) {
     match event {
-        Event::LoopTurned => LOOP_TURNS.store(loop_turn() + 1, Relaxed),
         Event::ConfigChanged => {
             follow_lease_setting(ctx);
             relay::disconnect(ctx);

@@ -1,16 +1,63 @@
 //! The caller's user, and what its ACL allows.
 
-use redis_module::raw;
+use std::ffi::c_int;
+use std::ptr::{NonNull, null_mut};
+use std::sync::LazyLock;
+
+use redis_module::raw::{self, RedisModuleString, RedisModuleUser};
 
 use super::word::OwnedWord;
-use super::{Ctx, OK};
+use super::{Ctx, Flags, OK, flavor};
 
-pub struct User(OwnedWord);
+/// Takes a user, a command's words, their number, a database, and a place for the reason or null.
+type CheckInDatabase = unsafe extern "C" fn(
+    *mut RedisModuleUser,
+    *mut *mut RedisModuleString,
+    c_int,
+    c_int,
+    *mut c_int,
+) -> c_int;
+
+/// Valkey has this from 9.1, where an ACL can name databases. The older check refuses such a user everything.
+static CHECK_IN_DATABASE: LazyLock<Option<CheckInDatabase>> = LazyLock::new(|| {
+    let function = flavor::function(c"ValkeyModule_ACLCheckPermissions")?;
+    // SAFETY: this is the signature of the function of that name.
+    Some(unsafe { std::mem::transmute::<NonNull<std::ffi::c_void>, CheckInDatabase>(function) })
+});
+
+/// A command in the form that the server checks. Its words must reach at least to its last key.
+#[derive(Default)]
+pub struct Phrase(Vec<OwnedWord>);
+
+impl Phrase {
+    pub fn new<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        Self(words.into_iter().map(OwnedWord::new).collect())
+    }
+
+    pub fn command(&self) -> &[u8] {
+        self.0.first().map_or(&[], |name| name)
+    }
+
+    /// Replaces the word after the command's name.
+    #[inline]
+    pub fn set_key(&mut self, key: &[u8]) {
+        if let Some(word) = self.0.get_mut(1).filter(|word| ****word != *key) {
+            *word = OwnedWord::new(key);
+        }
+    }
+}
+
+/// It points into the server's list of users, so it must not outlive the command that looked it up.
+pub struct User {
+    name: OwnedWord,
+    /// Null if the user is not in that list, as one that another module made.
+    handle: *mut RedisModuleUser,
+}
 
 impl Ctx {
     /// `None` if another module is the caller.
     #[inline]
-    pub fn user(&self, flags: super::Flags) -> Option<User> {
+    pub fn user(&self, flags: Flags) -> Option<User> {
         // SAFETY: both return null or a string of ours. Redis 7.0 crashes in the first if the client
         // has no user, as another module's has not; so it is used only for connections and scripts.
         let name = unsafe {
@@ -19,38 +66,41 @@ impl Ctx {
             } else {
                 api!(RedisModule_GetClientUserNameById(self.0, api!(RedisModule_GetClientId(self.0))))
             })
-        };
-        name.map(User)
+        }?;
+        // SAFETY: the name is live.
+        let handle = unsafe { api!(RedisModule_GetModuleUserFromUserName(name.as_ptr())) };
+        Some(User { name, handle })
     }
 }
 
 impl User {
     pub fn name(&self) -> &[u8] {
-        &self.0
+        &self.name
     }
 
-    fn check(&self, check: impl FnOnce(*mut raw::RedisModuleUser) -> std::ffi::c_int) -> bool {
-        // SAFETY: the handle is null or ours, and freeing it leaves the user itself alone.
-        unsafe {
-            let user = api!(RedisModule_GetModuleUserFromUserName(self.0.as_ptr()));
-            !user.is_null() && (check(user) == OK, api!(RedisModule_FreeModuleUser(user))).0
+    /// Whether one of the user's selectors allows this command, on its keys and in this database.
+    #[inline]
+    pub fn may_run(&self, Phrase(words): &Phrase, db: usize) -> bool {
+        if self.handle.is_null() || words.is_empty() {
+            return false;
+        }
+        let (array, count) = (OwnedWord::array(words), words.len() as c_int);
+        // SAFETY: the words are live, and so is the user: no hotsplit command runs anything that deletes one.
+        OK == unsafe {
+            match *CHECK_IN_DATABASE {
+                Some(check) => check(self.handle, array, count, db as c_int, null_mut()),
+                None => api!(RedisModule_ACLCheckCommandPermissions(self.handle, array, count)),
+            }
         }
     }
+}
 
-    /// Whether the user may run this command on its keys. The words must reach at least to the last key.
-    pub fn may_run(&self, words: &[&[u8]]) -> bool {
-        let words: Vec<_> = words.iter().map(|word| OwnedWord::new(word)).collect();
-        // SAFETY: the user and the words are live for the call.
-        self.check(|user| unsafe {
-            api!(RedisModule_ACLCheckCommandPermissions(user, OwnedWord::array(&words), words.len() as _))
-        })
-    }
-
-    pub fn may_read(&self, key: &[u8]) -> bool {
-        let key = OwnedWord::new(key);
-        // SAFETY: the user and the key are live for the call.
-        self.check(|user| unsafe {
-            api!(RedisModule_ACLCheckKeyPermissions(user, key.as_ptr(), raw::REDISMODULE_CMD_KEY_ACCESS as _))
-        })
+impl Drop for User {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: the handle is ours, and freeing it leaves the user itself alone.
+            unsafe { api!(RedisModule_FreeModuleUser(self.handle)) };
+        }
     }
 }

@@ -15,8 +15,6 @@ pub enum Event {
     Flush(Option<usize>),
     SwapDb(usize, usize),
     ConfigChanged,
-    /// The event loop has woken up or is about to sleep.
-    LoopTurned,
 }
 
 pub(super) fn subscribe(ctx: &Ctx) -> bool {
@@ -26,7 +24,6 @@ pub(super) fn subscribe(ctx: &Ctx) -> bool {
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
         raw::REDISMODULE_EVENT_CONFIG,
-        raw::REDISMODULE_EVENT_EVENTLOOP,
     ];
     // Every class that reports a change, also those of types that later servers add. Left out are
     // the two channel kinds, misses, and the classes that only repeat another event.
@@ -84,7 +81,6 @@ extern "C" fn on_server_event(
     data: *mut c_void,
 ) {
     let event = match (event.id, subevent) {
-        (raw::REDISMODULE_EVENT_EVENTLOOP, _) => Event::LoopTurned,
         (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChanged,
         (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) => Event::LoadEnded,
         (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChanged,

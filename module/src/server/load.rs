@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
-use super::{Ctx, OK, events, guarded};
+use super::{Ctx, OK, events, flavor, guarded};
 use crate::commands;
 use crate::node::settings;
 
@@ -61,9 +61,7 @@ extern "C" fn RedisModule_OnUnload(ctx: *mut raw::RedisModuleCtx) -> c_int {
 }
 
 fn load(ctx: &Ctx, argument_count: c_int) -> Result<(), String> {
-    // SAFETY: the API's pointers are written only by the call that bound them.
-    let version = unsafe { raw::RedisModule_GetServerVersion.map_or(0, |version| version()) };
-    if version < OLDEST_SERVER {
+    if flavor::version() < OLDEST_SERVER {
         return Err("it needs Redis 7.0.5 or later, or Valkey".into());
     }
     if argument_count != 0 {

@@ -17,6 +17,7 @@ mod blocked;
 mod call;
 mod config;
 mod events;
+mod flavor;
 mod key;
 mod load;
 mod register;
@@ -29,10 +30,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use redis_module::raw;
 
+pub use self::access::{Phrase, User};
 pub use self::blocked::{Blocked, on_main_thread};
 pub use self::call::Rendered;
 pub use self::config::{Number, Text};
 pub use self::events::Event;
+pub use self::flavor::has_acl_categories;
 pub use self::key::Key;
 pub use self::register::{Declaration, KeyUse};
 pub use self::word::{Word, parse_bound};

@@ -29,6 +29,8 @@ pub struct Declaration {
     pub name: String,
     pub flags: &'static str,
     pub acl_categories: &'static str,
+    /// Hints for clients, separated by spaces.
+    pub tips: &'static str,
     /// How it uses its keys, and how many it has.
     pub keys: Option<(KeyUse, c_int)>,
     /// One argument each, as in `key`, `[NX|XX]`, `[EX seconds]` or `score member ...`.
@@ -70,7 +72,7 @@ macro_rules! handlers {
     (@ $tens:literal: $($ones:literal)*) => { [$(handler::<$tens, $ones>),*] };
 }
 
-const HANDLERS: [[Handler; 10]; 9] = handlers!(0 1 2 3 4 5 6 7 8);
+const HANDLERS: [[Handler; 10]; 11] = handlers!(0 1 2 3 4 5 6 7 8 9 10);
 
 /// Registration happens once, and some servers keep these pointers.
 fn leak(text: &str) -> *const c_char {
@@ -189,7 +191,7 @@ impl Declaration {
             complexity: null(),
             since: c"0.1.0".as_ptr(),
             history: null_mut(),
-            tips: null(),
+            tips: if self.tips.is_empty() { null() } else { leak(self.tips) },
             arity: if index.is_some() { self.arity() } else { -2 },
             key_specs: self.key_specs(),
             args: if self.syntax.is_empty() { null_mut() } else { leak_array(arguments, no_argument()) },
