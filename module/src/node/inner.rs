@@ -8,6 +8,9 @@ use crate::server::{Ctx, Locked};
 
 const MAX_NAME_BYTES: usize = 64;
 const REFUSED_FLAGS: [&str; 5] = ["blocking", "admin", "noscript", "pubsub", "movablekeys"];
+/// The modules' reads that are known to depend on the key alone. Any other may draw, or look at the clock.
+const REPEATABLE_FAMILIES: [&str; 7] = ["json.", "bf.", "cf.", "cms.", "topk.", "tdigest.", "ts."];
+const REPEATABLE_VECTOR_READS: &str = "vcard vdim vemb vgetattr vinfo vismember vlinks vrange vsim";
 
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -22,6 +25,17 @@ static KNOWN: Locked<HashMap<Vec<u8>, Traits>> = Locked::new();
 
 fn has(list: &Reply, word: &str) -> bool {
     matches!(list, Reply::Array(items) if items.iter().any(|item| matches!(item, Reply::Simple(item) | Reply::Bulk(item) if item == word)))
+}
+
+/// The server's tips are incomplete: Valkey has none on `HTTL`, and most modules give none at all.
+fn is_repeatable(name: &[u8], flags: &Reply, tips: &Reply) -> bool {
+    let is_known = !has(flags, "module")
+        || REPEATABLE_FAMILIES.iter().any(|family| name.starts_with(family.as_bytes()))
+        || REPEATABLE_VECTOR_READS.split(' ').any(|read| name == read.as_bytes());
+    let draws = name.windows(4).any(|part| part == b"rand");
+    // `TOUCH` is sent for its effect on the key itself.
+    let needs_home = draws || name.ends_with(b"ttl") || name == b"touch";
+    is_known && !needs_home && !has(tips, "nondeterministic_output") && !has(tips, "dont_cache")
 }
 
 fn look_up(ctx: &Ctx, name: &[u8]) -> Option<Traits> {
@@ -41,7 +55,7 @@ fn look_up(ctx: &Ctx, name: &[u8]) -> Option<Traits> {
         && !REFUSED_FLAGS.iter().any(|flag| has(flags, flag))
         && !name.starts_with(b"hotsplit.")
         && name != b"move";
-    let is_repeatable = !has(tips, "nondeterministic_output") && !name.ends_with(b"ttl");
+    let is_repeatable = is_repeatable(&name, flags, tips);
     let traits = Traits { arity: *arity, is_allowed, is_write, is_repeatable };
     KNOWN.borrow(ctx).insert(name, traits);
     Some(traits)
