@@ -128,13 +128,8 @@ fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, rend
         _ => return Ok(false),
     };
     let place = parts::Place { sub_key: caller.name, key: &caller.key, slot };
-    let served = parts::serve(
-        caller.ctx,
-        &mut Key::declared(caller.ctx, caller.name, caller.may_write),
-        place,
-        manifest,
-        &op,
-    )?;
+    let store = || Key::declared(caller.ctx, caller.name, caller.may_write).counted();
+    let served = parts::serve(caller.ctx, &mut store(), place, manifest, &op)?;
     let answer = match served.response {
         Response::Part(_, PartReply::Done) => Answer::Done,
         Response::Part(_, PartReply::Outcomes(outcomes)) if outcomes.iter().all(Outcome::is_final) => {
@@ -159,7 +154,12 @@ fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, rend
 fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Arc<Manifest>>) -> Result<()> {
     let (ctx, key, resp3) = (caller.ctx, &*caller.key, caller.flags.is_resp3());
     if caller.is_home() {
-        let holding = serve::find(ctx, key, &mut Key::new(ctx, key, false))?.holding;
+        let store = || match call {
+            Call::Plan { .. } | Call::Info => serve::look(ctx, key),
+            _ if call.is_read() => Key::new(ctx, key, false).counted(),
+            _ => Key::new(ctx, key, false),
+        };
+        let holding = serve::find(ctx, key, &mut store())?.holding;
         if let Call::Plan { parts, id } = &call {
             ctx.reply(&render(
                 split::plan(&cluster::read(ctx).topology, key, &holding, *parts, id.as_deref()),

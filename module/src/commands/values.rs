@@ -51,10 +51,12 @@ pub fn get(caller: &Caller, args: Args) -> Result<()> {
         }
         None => {}
     }
-    let mut store = open(caller);
-    if store.shape() == Shape::String && (!caller.flags.is_cluster() || rounds::may_show(ctx, key)?) {
-        ctx.reply_bulk(store.text());
-        return Ok(());
+    if caller.flags.is_cluster() && !rounds::may_show(ctx, key)? {
+        return reply_at_home(caller, serve::value(&mut open(caller).untouched()));
+    }
+    let mut store = open(caller).counted();
+    if store.shape() == Shape::String {
+        return store.reply_text();
     }
     reply_at_home(caller, serve::value(&mut store))
 }

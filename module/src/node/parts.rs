@@ -75,6 +75,15 @@ fn replicas_for_grant(ctx: &Ctx, manifest: &Manifest) -> Result<u32> {
     }
 }
 
+/// Shows a change of a part to `WATCH` and `CLIENT TRACKING` as a change of the key itself. In a
+/// cluster, the key's watchers are on another node, and only `WATCH` of the part's sub-key sees it.
+#[inline]
+pub fn signal_key(ctx: &Ctx, key: &[u8]) {
+    if !ctx.is_cluster() {
+        ctx.signal_change(key);
+    }
+}
+
 #[inline]
 pub fn serve(
     ctx: &Ctx,
@@ -101,6 +110,10 @@ pub fn serve(
     };
     let mut world = Surroundings { ctx, place, manifest, other_nets: None, has_net_risen: false };
     let response = stored::apply(store, manifest, place.slot, op, &mut world)?;
+    // Upkeep, such as passing on an expiry, comes late and changes nothing that a caller can see.
+    if store.is_changed() && !matches!(op, PartOp::Step(step) if *step != Step::Reap) {
+        signal_key(ctx, place.key);
+    }
     if world.has_net_risen {
         rounds::written(ctx, place.sub_key);
     }

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use hotsplit::manifest::{Manifest, Part};
 use hotsplit::placement::{self, parse_sub_key, sub_key};
 use hotsplit::wire::{
@@ -50,17 +49,23 @@ fn non_string(store: &mut Key) -> Reply {
     }
 }
 
+/// For a key that is opened as [`look`] does it.
 pub fn value(store: &mut Key) -> Reply {
-    if store.shape() == Shape::String {
-        Reply::Bulk(Bytes::copy_from_slice(store.text()))
-    } else {
-        non_string(store)
+    match store.get() {
+        Ok(Some(text)) => Reply::Bulk(text),
+        Ok(None) => non_string(store),
+        Err(error) => error.into(),
     }
+}
+
+/// Opens a key to see what it is, which counts as no use of it.
+pub fn look<'a>(ctx: &'a Ctx, key: &[u8]) -> Key<'a> {
+    Key::new(ctx, key, false).untouched()
 }
 
 /// Runs a checked inner read.
 pub fn read(ctx: &Ctx, words: &[&[u8]], resp3: bool) -> Result<Reply> {
-    let manifest = manifest::read(&mut Key::new(ctx, words[1], false))?;
+    let manifest = manifest::read(&mut look(ctx, words[1]))?;
     Ok(manifest.map_or_else(|| ctx.read(words, resp3), |manifest| manifest.kind.wrong_type().into()))
 }
 
@@ -70,14 +75,14 @@ pub fn serve(ctx: &Ctx, name: &[u8], request: &Request) -> Result<Served> {
     if is_for_part != sub_key.is_some() {
         return Err(Error::reserved_name());
     }
-    let open = || Key::new(ctx, name, request.class() != Class::Read);
+    let open = || look(ctx, name);
     let shown = |response| Ok(if rounds::may_show(ctx, name)? { response } else { Response::NotYet });
     let response = match (request, &sub_key) {
         (Request::Part(view, op), Some((key, slot))) => {
             return match manifest_for(ctx, key, view, op)? {
                 Ok(manifest) => parts::serve(
                     ctx,
-                    &mut open(),
+                    &mut Key::new(ctx, name, request.class() != Class::Read),
                     parts::Place { sub_key: name, key, slot: *slot },
                     &manifest,
                     op,
@@ -147,7 +152,7 @@ fn lease(
     token: Option<Token>,
     max_bytes: u64,
 ) -> Result<Response> {
-    let mut store = Key::new(ctx, name, false);
+    let mut store = look(ctx, name);
     // Opening the key comes first, since it may expire the key and so open a round.
     let mut expires_at = store.expires_at();
     if !rounds::may_show(ctx, name)? {
@@ -155,7 +160,14 @@ fn lease(
     }
     let content = match query {
         Query::Value => Content::Reply(value(&mut store)),
-        Query::Manifest => Content::Found(find(ctx, name, &mut store)?),
+        Query::Manifest => {
+            let found = find(ctx, name, &mut store)?;
+            // Calls on the parts go by this lease, so it is all the use that a manifest gets.
+            if split(&found).is_some() {
+                Key::new(ctx, name, false).shape();
+            }
+            Content::Found(found)
+        }
         Query::Net(manifest) => {
             let slot = placement::slot(name);
             let (net, next_deadline) =
@@ -216,7 +228,7 @@ pub fn write(ctx: &Ctx, key: &[u8], write: &Write, resp3: bool) -> Result<Respon
             vec![b"EXPIRE", key, seconds.as_bytes()]
         }
     };
-    let manifest = manifest::read(&mut Key::new(ctx, key, false))?;
+    let manifest = manifest::read(&mut look(ctx, key))?;
     if let Some(manifest) = manifest {
         watch::saw(ctx, key, Some(&manifest));
         match write {

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use hotsplit::manifest::Manifest;
+use hotsplit::placement::parse_sub_key;
 
-use super::ByKey;
 use super::chores::{self, Chore};
+use super::{ByKey, parts, serve};
 use crate::lease::Micros;
-use crate::server::{Ctx, Event, Key, Locked, now};
+use crate::server::{Ctx, Event, Locked, now};
 use crate::stored;
 
 /// A change that takes longer than this may have lost its author.
@@ -46,12 +47,20 @@ pub fn forget(ctx: &Ctx, db: usize, key: &[u8]) -> Option<Arc<Manifest>> {
 
 /// Whether the key is a manifest.
 fn probe(ctx: &Ctx, key: &[u8]) -> bool {
-    let manifest = stored::manifest::read(&mut Key::new(ctx, key, false).untouched()).unwrap_or_default();
+    let manifest = stored::manifest::read(&mut serve::look(ctx, key).unexpiring()).unwrap_or_default();
     manifest.inspect(|manifest| saw(ctx, key, Some(manifest))).is_some()
 }
 
 #[inline]
 pub fn key_changed(ctx: &Ctx, db: usize, event: &[u8], key: &[u8]) {
+    // A part changes by a plain command on a replica, and when it is evicted or deleted by hand.
+    if key.ends_with(b"}")
+        && !matches!(event, b"expire" | b"persist" | b"loaded")
+        && let Some((whole, _)) = parse_sub_key(key)
+        && WATCH.borrow(ctx).manifests.db(db).contains_key(&*whole)
+    {
+        parts::signal_key(ctx, &whole);
+    }
     let follows_set = std::mem::replace(&mut WATCH.borrow(ctx).was_last_event_set, event == b"set");
     match event {
         // The expiry of `SET ... EX`, unless the key is known: so the commonest case costs no lookup.

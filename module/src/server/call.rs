@@ -1,6 +1,5 @@
 //! Running the server's own commands.
 
-use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use bytes::Bytes;
@@ -25,37 +24,53 @@ impl Drop for Rendered {
 static TO_RENDER: Locked<Option<Reply>> = Locked::new();
 
 impl Ctx {
-    fn call_raw(&self, words: &[&[u8]], format: &CStr) -> Option<Rendered> {
+    fn call_raw(&self, words: &[&[u8]], options: &[u8]) -> Option<Rendered> {
         let (name, arguments) = words.split_first()?;
-        let (name, arguments): (_, SmallVec<[_; 8]>) =
-            (c_string(name), arguments.iter().map(|word| OwnedWord::new(word)).collect());
-        // SAFETY: every format takes one vector and its length, and the server adds its own references.
+        // The server stores a string as an integer only if nothing else refers to it. So it makes its
+        // own copies of the first arguments, which is where `SET` and its like have their values.
+        let (first, rest) = arguments.split_at(arguments.len().min(3));
+        let format: SmallVec<[u8; 12]> = [options, &b"bbb"[..first.len()], &b"v"[..rest.len().min(1)], b"\0"]
+            .into_iter()
+            .flatten()
+            .copied()
+            .collect();
+        let (name, rest): (_, SmallVec<[_; 8]>) =
+            (c_string(name), rest.iter().map(|word| OwnedWord::new(word)).collect());
+        let [a, b, c] = [0, 1, 2].map(|index| first.get(index).copied().unwrap_or_default());
+        // SAFETY: the format takes up to three buffers, and only after all three a vector. The server reads
+        // no further arguments than it names, copies the buffers, and adds its own references to the rest.
         let reply = unsafe {
             api!(RedisModule_Call(
                 self.0,
                 name.as_ptr(),
-                format.as_ptr(),
-                OwnedWord::array(&arguments),
-                arguments.len()
+                format.as_ptr().cast(),
+                a.as_ptr(),
+                a.len(),
+                b.as_ptr(),
+                b.len(),
+                c.as_ptr(),
+                c.len(),
+                OwnedWord::array(&rest),
+                rest.len()
             ))
         };
         (!reply.is_null()).then(|| Rendered(reply))
     }
 
-    fn call(&self, words: &[&[u8]], format: &CStr) -> Reply {
+    fn call(&self, words: &[&[u8]], options: &[u8]) -> Reply {
         // SAFETY: the reply lives until the end of the closure.
-        let reply = self.call_raw(words, format).map(|reply| unsafe { convert(reply.0) });
+        let reply = self.call_raw(words, options).map(|reply| unsafe { convert(reply.0) });
         reply.unwrap_or_else(|| Error::invalid("the server refused an inner command").into())
     }
 
     /// Runs a command that does not write, with no ACL check. Errors come back as replies.
     pub fn read(&self, words: &[&[u8]], resp3: bool) -> Reply {
-        self.call(words, if resp3 { c"3EWv" } else { c"EWv" })
+        self.call(words, if resp3 { b"3EW" } else { b"EW" })
     }
 
     /// Runs and replicates a write, with no ACL check. Only a command flagged as a write may do this.
     pub fn write(&self, words: &[&[u8]], resp3: bool) -> Reply {
-        self.call(words, if resp3 { c"3!EMv" } else { c"!EMv" })
+        self.call(words, if resp3 { b"3!EM" } else { b"!EM" })
     }
 
     /// The positions of the keys in a command, or `None` if there is no such command.
@@ -86,7 +101,7 @@ impl Ctx {
     pub fn render(&self, reply: &Reply, resp3: bool) -> Option<Rendered> {
         *TO_RENDER.borrow(self) = Some(reply.clone());
         let rendered = super::load::lasting_context(self)
-            .call_raw(&[b"HOTSPLIT.PEER", b"RENDER"], if resp3 { c"3v" } else { c"v" });
+            .call_raw(&[b"HOTSPLIT.PEER", b"RENDER"], if resp3 { b"3" } else { b"" });
         rendered.filter(|_| self.take_reply_to_render().is_none())
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis_module::raw;
 
 use super::word::{OwnedWord, Word};
-use super::{Ctx, Locked, OK, load};
+use super::{Ctx, ERR, Locked, OK, load, secrets};
 
 pub struct Number {
     name: &'static CStr,
@@ -103,10 +103,10 @@ impl Text {
         ) -> c_int {
             let ctx = Ctx(load::lasting_pointer());
             // SAFETY: the private data is the static that was registered, and the value is live for this call.
-            unsafe {
-                *(*setting.cast::<Text>()).value.borrow(&ctx) =
-                    Some(OwnedWord::new(&Word::slice(&value, 1)[0]))
-            };
+            let (setting, value) = unsafe { (&*setting.cast::<Text>(), &Word::slice(&value, 1)[0]) };
+            let value = if setting.is_secret { secrets::reveal(&ctx, value) } else { Some(value.to_vec()) };
+            let Some(value) = value else { return ERR };
+            *setting.value.borrow(&ctx) = Some(OwnedWord::new(&value));
             OK
         }
         let flags = if self.is_secret { raw::REDISMODULE_CONFIG_SENSITIVE } else { 0 };

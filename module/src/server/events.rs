@@ -1,11 +1,14 @@
 //! What the server tells the module of: keyspace events, server events, the timer and `INFO`.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use hotsplit::wire::Reply;
 use redis_module::raw;
 
 use super::word::Word;
-use super::{Ctx, OK, c_string, guarded};
+use super::{Ctx, OK, c_string, guarded, own_database};
 use crate::node::{events, stats};
 
 pub enum Event {
@@ -15,6 +18,18 @@ pub enum Event {
     Flush(Option<usize>),
     SwapDb(usize, usize),
     ConfigChanged,
+}
+
+/// The classes of the events that can be for another database than the command's own.
+const CROSSING_CLASSES: c_int = raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_EXPIRED;
+
+static ARE_CROSSING_CLASSES_DUE: AtomicBool = AtomicBool::new(false);
+
+fn subscribe_to_keys(ctx: &Ctx, classes: c_int) -> bool {
+    // SAFETY: the context is live, and the callback has the signature that these events call for.
+    unsafe {
+        api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, classes & c_int::MAX, Some(on_key_event))) == OK
+    }
 }
 
 pub(super) fn subscribe(ctx: &Ctx) -> bool {
@@ -34,6 +49,10 @@ pub(super) fn subscribe(ctx: &Ctx) -> bool {
         | raw::REDISMODULE_NOTIFY_KEYEVENT
         | raw::REDISMODULE_NOTIFY_KEY_MISS
         | repeats);
+    // An AOF's commands pass no filter, so `own_database` could not undo what their events do.
+    let is_before_aof = raw::REDISMODULE_CTX_FLAGS_SERVER_STARTUP | raw::REDISMODULE_CTX_FLAGS_AOF;
+    let must_wait = own_database::is_at_risk() && ctx.flags().0 & is_before_aof == is_before_aof;
+    ARE_CROSSING_CLASSES_DUE.store(must_wait, Relaxed);
     // SAFETY: the context is live, and each callback has the signature that its event calls for.
     unsafe {
         let subscribe = |id| {
@@ -44,9 +63,47 @@ pub(super) fn subscribe(ctx: &Ctx) -> bool {
             )) == OK
         };
         server_events.into_iter().all(subscribe)
-            && api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, classes & c_int::MAX, Some(on_key_event)))
-                == OK
+            && subscribe_to_keys(ctx, if must_wait { classes & !CROSSING_CLASSES } else { classes })
             && api!(RedisModule_RegisterInfoFunc(ctx.0, Some(on_info))) == OK
+    }
+}
+
+/// Once the AOF is in, subscribes to the events that had to wait, and makes up for those it missed.
+#[inline]
+pub(super) fn catch_up(ctx: &Ctx) {
+    if !ARE_CROSSING_CLASSES_DUE.load(Relaxed) {
+        return;
+    }
+    let flags = ctx.flags();
+    if flags.is_loading() || flags.0 & raw::REDISMODULE_CTX_FLAGS_SERVER_STARTUP != 0 {
+        return;
+    }
+    ARE_CROSSING_CLASSES_DUE.store(false, Relaxed);
+    subscribe_to_keys(ctx, CROSSING_CLASSES);
+    events::server_changed(ctx, Event::Flush(None));
+    let Reply::Bulk(info) = ctx.read(&[b"INFO", b"keyspace"], false) else { return };
+    let number = |line: &str| line.strip_prefix("db")?.split(':').next()?.parse().ok();
+    for db in String::from_utf8_lossy(&info).lines().filter_map(number) {
+        ctx.in_db(db, report_as_loaded);
+    }
+}
+
+fn report_as_loaded(ctx: &Ctx) {
+    extern "C" fn found(
+        ctx: *mut raw::RedisModuleCtx,
+        key: *mut raw::RedisModuleString,
+        _: *mut raw::RedisModuleKey,
+        _: *mut c_void,
+    ) {
+        // SAFETY: the server passes a key name that is live for this call.
+        let key = unsafe { &Word::slice(&key, 1)[0] };
+        guarded(ctx, |ctx| events::key_changed(ctx, b"loaded", key));
+    }
+    // SAFETY: the cursor is ours until it is destroyed, and the callback changes no key.
+    unsafe {
+        let cursor = api!(RedisModule_ScanCursorCreate());
+        while api!(RedisModule_Scan(ctx.0, cursor, Some(found), std::ptr::null_mut())) != 0 {}
+        api!(RedisModule_ScanCursorDestroy(cursor));
     }
 }
 
@@ -58,6 +115,8 @@ pub(super) fn start_timer(ctx: &Ctx, after_ms: u64) {
 extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
     guarded(ctx, |ctx| {
         start_timer(ctx, events::tick_ms());
+        catch_up(ctx);
+        own_database::sweep(ctx);
         events::tick(ctx);
     });
 }
@@ -71,6 +130,9 @@ extern "C" fn on_key_event(
     // SAFETY: the server passes a C string and a key name that are live for this call.
     let (event, key) = unsafe { (CStr::from_ptr(event), &Word::slice(&key, 1)[0]) };
     guarded(ctx, |ctx| events::key_changed(ctx, event.to_bytes(), key));
+    if own_database::is_at_risk() {
+        guarded(ctx, |ctx| own_database::restore(ctx, event.to_bytes(), key));
+    }
     OK
 }
 

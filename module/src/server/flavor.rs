@@ -28,3 +28,10 @@ pub fn has_acl_categories() -> bool {
     // SAFETY: the API's pointers are written only by the call that bound them.
     unsafe { raw::RedisModule_SetCommandACLCategories }.is_some()
 }
+
+/// Whether a key can be opened with no statistics, no event and no expiry. On Redis 7.0 it cannot.
+#[inline]
+pub(super) fn has_quiet_opening() -> bool {
+    // SAFETY: the API's pointers are written only by the call that bound them.
+    unsafe { raw::RedisModule_GetOpenKeyModesAll }.is_some()
+}

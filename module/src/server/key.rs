@@ -3,21 +3,26 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::{null, null_mut};
 
+use bytes::Bytes;
 use hotsplit::wire::{Reply, Row};
 use hotsplit::{Error, Result};
 use redis_module::raw;
 use smallvec::SmallVec;
 
 use super::word::{OwnedWord, Word};
-use super::{Ctx, Locked, OK};
+use super::{Ctx, Locked, OK, flavor};
 use crate::stored::{Scanned, Shape, Store, score_text};
 
 const NO_EXPIRY: i64 = raw::REDISMODULE_NO_EXPIRE as i64;
+/// A longer string is never stored as an integer, nor within its object's header.
+const MAX_ENCODED_BYTES: u64 = 256;
 
+/// Unless it is [`Key::counted`], opening it is no keyspace hit or miss, and fires no `keymiss`.
 pub struct Key<'a> {
     ctx: &'a Ctx,
     name: OwnedWord,
     mode: u32,
+    is_writable: bool,
     /// Opened on first use, and closed before any command touches the key. Null if a key that is
     /// opened for reading is missing.
     handle: Option<*mut raw::RedisModuleKey>,
@@ -39,14 +44,93 @@ impl<'a> Key<'a> {
     }
 
     fn named(ctx: &'a Ctx, name: OwnedWord, is_writable: bool) -> Self {
-        let mode = raw::REDISMODULE_READ | if is_writable { raw::REDISMODULE_WRITE } else { 0 };
-        Self { ctx, name, mode, handle: None, pending: None, arguments: SmallVec::new(), is_changed: false }
+        // Redis 7.0 has no flag for that, but no server counts a key that is opened for writing.
+        let uncounted = match is_writable || !flavor::has_quiet_opening() {
+            true => raw::REDISMODULE_WRITE,
+            false => raw::REDISMODULE_OPEN_KEY_NOSTATS | raw::REDISMODULE_OPEN_KEY_NONOTIFY,
+        };
+        let mode = raw::REDISMODULE_READ | uncounted;
+        Self {
+            ctx,
+            name,
+            mode,
+            is_writable,
+            handle: None,
+            pending: None,
+            arguments: SmallVec::new(),
+            is_changed: false,
+        }
     }
 
     /// Leaves the key's standing for eviction as it is.
     pub fn untouched(mut self) -> Self {
         self.mode |= raw::REDISMODULE_OPEN_KEY_NOTOUCH;
         self
+    }
+
+    /// Leaves a key that has expired for the server to delete. It reads as missing.
+    pub fn unexpiring(mut self) -> Self {
+        self.mode |= if flavor::has_quiet_opening() { raw::REDISMODULE_OPEN_KEY_NOEXPIRE } else { 0 };
+        self
+    }
+
+    /// For the one look at the key that stands for the caller's read: it has the effects of a plain read.
+    pub fn counted(mut self) -> Self {
+        self.count_from_now();
+        self
+    }
+
+    fn count_from_now(&mut self) {
+        if !self.is_writable && self.mode != raw::REDISMODULE_READ {
+            self.close();
+            self.mode = raw::REDISMODULE_READ;
+        }
+    }
+
+    /// Reads it with the effects of one `GET`, if it has been [`Self::untouched`] so far.
+    /// `None` if it is no string.
+    pub fn get(&mut self) -> Result<Option<Bytes>> {
+        if !self.may_be_encoded() {
+            self.count_from_now();
+        }
+        (self.shape() == Shape::String).then(|| self.plain_text()).transpose()
+    }
+
+    fn may_be_encoded(&mut self) -> bool {
+        self.shape() == Shape::String && self.size() <= MAX_ENCODED_BYTES
+    }
+
+    /// Replies with a string's value, which keeps its encoding.
+    #[inline]
+    pub fn reply_text(&mut self) -> Result<()> {
+        let ctx = self.ctx;
+        match self.string_object() {
+            // SAFETY: the object is a live string, in any encoding, which is what `GET` replies with.
+            Some(value) => _ = unsafe { api!(RedisModule_ReplyWithString(ctx.0, value)) },
+            None => ctx.reply_bulk(&self.plain_text()?),
+        }
+        Ok(())
+    }
+
+    /// The stored object of a string. The API can reach it only by decoding it or by an inner `GET`,
+    /// which costs more than the rest of the command. So it is taken from the handle, but only if
+    /// the fields on both sides of it are where they have been on every server so far.
+    #[inline]
+    fn string_object(&mut self) -> Option<*mut raw::RedisModuleString> {
+        #[repr(C)]
+        struct StartOfHandle {
+            ctx: *mut raw::RedisModuleCtx,
+            db: *mut c_void,
+            name: *mut raw::RedisModuleString,
+            value: *mut raw::RedisModuleString,
+            iterator: *mut c_void,
+            mode: c_int,
+        }
+        // SAFETY: the handle is live, and longer than this, as it also holds a sorted set's range.
+        let start = unsafe { self.handle_of(Shape::String)?.cast::<StartOfHandle>().read() };
+        let is_as_known =
+            (start.ctx, start.name, start.mode) == (self.ctx.0, self.name.as_ptr(), self.mode as c_int);
+        (is_as_known && start.iterator.is_null() && !start.value.is_null()).then_some(start.value)
     }
 
     pub fn is_changed(&self) -> bool {
@@ -68,7 +152,7 @@ impl<'a> Key<'a> {
 
     /// The handle, for a change to a key of this shape or a missing one.
     fn handle_to_change(&mut self, shape: Shape) -> *mut raw::RedisModuleKey {
-        assert!(self.mode & raw::REDISMODULE_WRITE != 0 && [shape, Shape::Missing].contains(&self.shape()));
+        assert!(self.is_writable && [shape, Shape::Missing].contains(&self.shape()));
         self.is_changed = true;
         self.handle()
     }
@@ -229,6 +313,14 @@ impl Store for Key<'_> {
             let bytes = api!(RedisModule_StringDMA(handle, &mut length, raw::REDISMODULE_READ as c_int));
             std::slice::from_raw_parts(bytes.cast(), length)
         }
+    }
+
+    fn plain_text(&mut self) -> Result<Bytes> {
+        if !self.may_be_encoded() {
+            return Ok(Bytes::copy_from_slice(self.text()));
+        }
+        let Reply::Bulk(text) = self.call("GET", &[], false)? else { return Err(unexpected()) };
+        Ok(text)
     }
 
     fn set_text(&mut self, text: &[u8]) {

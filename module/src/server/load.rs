@@ -6,17 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use redis_module::raw;
 
-use super::{Ctx, OK, events, flavor, guarded};
+use super::{Ctx, ERR, OK, events, filter, flavor, guarded};
 use crate::commands;
 use crate::node::settings;
 
-const ERR: c_int = raw::REDISMODULE_ERR as c_int;
 /// 7.0.5: the first that lets an inner command respect the memory limit.
 const OLDEST_SERVER: c_int = 0x07_00_05;
 /// Valkey refuses atomic slot migration unless every module sets this option.
 const VALKEY_ATOMIC_MIGRATION: c_int = 1 << 5;
 /// The server's commands that the module runs or replicates. Were one renamed, a write would not reach the replicas.
-const NEEDED_COMMANDS: &str = "SET SETRANGE DEL UNLINK EXPIRE PEXPIREAT PERSIST RENAME HSET HDEL HSCAN \
+const NEEDED_COMMANDS: &str = "GET SET SETRANGE DEL UNLINK EXPIRE PEXPIREAT PERSIST RENAME HSET HDEL HSCAN \
                                ZADD ZREM ZCOUNT ZRANK ZRANGE ZREMRANGEBYRANK ZSCAN PING WAIT INFO COMMAND HELLO";
 
 static LASTING: AtomicPtr<raw::RedisModuleCtx> = AtomicPtr::new(std::ptr::null_mut());
@@ -91,7 +90,7 @@ fn load(ctx: &Ctx, argument_count: c_int) -> Result<(), String> {
             return Err(format!("the server refused to register {}", command.name));
         }
     }
-    if !events::subscribe(ctx) {
+    if !events::subscribe(ctx) || !filter::register(ctx) {
         return Err("the server refused a subscription to its events".into());
     }
     // Last, since a failed load unmaps the code that a timer would run.

@@ -17,16 +17,20 @@ mod blocked;
 mod call;
 mod config;
 mod events;
+mod filter;
 mod flavor;
 mod key;
 mod load;
+mod own_database;
 mod register;
 mod reply;
+mod secrets;
 mod word;
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::ffi::{CString, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
 
 use redis_module::raw;
 
@@ -41,6 +45,7 @@ pub use self::register::{Declaration, KeyUse};
 pub use self::word::{Word, parse_bound};
 use crate::lease::Micros;
 
+const ERR: c_int = raw::REDISMODULE_ERR as c_int;
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 
 /// A module context. Having one proves that this thread holds the server's lock.
@@ -90,15 +95,43 @@ impl Ctx {
         Flags(unsafe { api!(RedisModule_GetContextFlags(self.0)) } as u32)
     }
 
+    /// Cheaper than asking for the flags. A server never changes its mode.
+    #[inline]
+    pub fn is_cluster(&self) -> bool {
+        static IS_CLUSTER: OnceLock<bool> = OnceLock::new();
+        *IS_CLUSTER.get_or_init(|| self.flags().is_cluster())
+    }
+
     pub fn db(&self) -> usize {
         // SAFETY: the context is live, and every context that is made into a `Ctx` has a client.
         unsafe { api!(RedisModule_GetSelectedDb(self.0)) as usize }
     }
 
-    /// For a context that belongs to no caller.
+    /// For a context that belongs to no caller, or to put a caller back.
     pub fn select(&self, db: usize) {
         // SAFETY: the context is live. A number out of range is refused.
         unsafe { api!(RedisModule_SelectDb(self.0, db as c_int)) };
+    }
+
+    /// Runs `work` in another database, if there is one of that number.
+    fn in_db<T>(&self, db: usize, work: impl FnOnce(&Self) -> T) -> Option<T> {
+        let own = self.db();
+        self.select(db);
+        let result = (self.db() == db).then(|| work(self));
+        self.select(own);
+        result
+    }
+
+    fn client_id(&self) -> u64 {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_GetClientId(self.0)) }
+    }
+
+    /// Trips `WATCH` and invalidates the caches of tracking clients, as a write to the key would.
+    pub fn signal_change(&self, key: &[u8]) {
+        let key = word::OwnedWord::new(key);
+        // SAFETY: the context and the name are live.
+        unsafe { api!(RedisModule_SignalModifiedKey(self.0, key.as_ptr())) };
     }
 
     /// Whether writes are paused, as before a handover. Replicating anything now would crash the server.

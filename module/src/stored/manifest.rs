@@ -98,7 +98,7 @@ pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64
     let count = match key.shape() {
         Shape::SortedSet => None,
         Shape::String => {
-            let text = key.text();
+            let text = &*key.plain_text()?;
             let count = parse::<i64>(text).filter(|count| count.to_string().as_bytes() == text);
             Some(count.ok_or_else(|| Error::invalid("value is not an integer or out of range"))?)
         }

@@ -67,7 +67,12 @@ pub trait Store {
     /// Moves the value and its expiry to a key in the same slot, over whatever is there.
     fn move_to(&mut self, other: &mut Self) -> Result<()>;
 
+    /// For a part. It turns a short string into its largest encoding, for good.
     fn text(&mut self) -> &[u8];
+    /// For a user's own string, which keeps its encoding.
+    fn plain_text(&mut self) -> Result<Bytes> {
+        Ok(Bytes::copy_from_slice(self.text()))
+    }
     /// Keeps the expiry.
     fn set_text(&mut self, text: &[u8]);
     /// Overwrites the start of the text.

@@ -1,0 +1,130 @@
+//! Keeps each client in its own database, on the Valkey releases that move it.
+//!
+//! To report a keyspace event to a module, they select the event's database on the client that is
+//! running, and leave it there (<https://github.com/valkey-io/valkey/pull/4024>). After `MOVE` or
+//! `COPY ... DB`, the command is then replicated from the wrong database, and the next ones run in it.
+//! The module is called only after the switch, so it must learn beforehand which database to go back to.
+
+use std::ffi::c_int;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use redis_module::raw;
+
+use super::filter::Filtered;
+use super::word::{OwnedWord, Word};
+use super::{Ctx, Locked, OK, flavor};
+
+const AFFECTED_VALKEYS: RangeInclusive<c_int> = 0x09_00_00..=0x09_01_00;
+
+struct Copy {
+    client: u64,
+    db: usize,
+    /// Keeps the address from being used again.
+    _destination: OwnedWord,
+}
+
+#[derive(Default)]
+struct Origins {
+    /// Where the latest `MOVE` took its key from.
+    moved_from: usize,
+    /// Each `COPY ... DB` that is about to run, by the address of its destination's name. Its events
+    /// carry that very string, which tells it from any other in a transaction or a script.
+    copies: HashMap<usize, Copy>,
+    /// By client: the database that its transaction will be in, after the commands queued so far.
+    queued_selects: HashMap<u64, usize>,
+    /// A client whose command may touch all databases, such as `DEBUG RELOAD` or `CLUSTER FLUSHSLOT`.
+    roaming: Option<(u64, usize)>,
+}
+
+static ORIGINS: Locked<Origins> = Locked::new();
+
+#[inline]
+pub(super) fn is_at_risk() -> bool {
+    static IS_AT_RISK: LazyLock<bool> =
+        LazyLock::new(|| flavor::is_valkey() && AFFECTED_VALKEYS.contains(&flavor::version()));
+    *IS_AT_RISK
+}
+
+/// Whether it is a connection with any of these flags.
+fn is_client(client: u64, flags: u32) -> bool {
+    // SAFETY: the struct holds only integers, and the server fills in the version that it names.
+    unsafe {
+        let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };
+        api!(RedisModule_GetClientInfoById((&raw mut info).cast(), client)) == OK
+            && info.flags & u64::from(flags) != 0
+    }
+}
+
+fn is_queueing(client: u64) -> bool {
+    is_client(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI)
+}
+
+/// For every command, before it runs. Only for a server that [`is_at_risk`].
+#[inline]
+pub(super) fn note(ctx: &Ctx, command: &Filtered) {
+    // SAFETY: the affected releases are among those that this asks for.
+    let sender = || unsafe { command.sender() };
+    let mut origins = ORIGINS.borrow(ctx);
+    origins.roaming.take_if(|(client, _)| *client == sender().0);
+    command.with(0, |name| {
+        let name: &[u8] = name;
+        let is = |keyword: &[u8]| name.eq_ignore_ascii_case(keyword);
+        if is(b"COPY") && command.count() >= 5 {
+            origins.note_copy(sender(), command);
+        } else if is(b"SELECT") {
+            origins.note_select(ctx, sender().0, command);
+        } else if is(b"MULTI") && !origins.queued_selects.is_empty() && !is_queueing(sender().0) {
+            origins.queued_selects.remove(&sender().0);
+        } else if is(b"DEBUG") || is(b"CLUSTER") {
+            origins.roaming = Some(sender());
+        }
+    });
+}
+
+impl Origins {
+    fn note_copy(&mut self, (client, db): (u64, usize), command: &Filtered) {
+        let db = self.queued_selects.get(&client).filter(|_| is_queueing(client)).map_or(db, |&db| db);
+        if let Some(name) = command.with(2, OwnedWord::share) {
+            self.copies.insert(name.as_ptr().addr(), Copy { client, db, _destination: name });
+        }
+    }
+
+    fn note_select(&mut self, ctx: &Ctx, client: u64, command: &Filtered) {
+        let db = command.with(1, Word::integer).flatten().and_then(|db| usize::try_from(db).ok());
+        // One that is out of range fails when it runs, and the transaction goes on where it was.
+        if let Some(db) = db.filter(|&db| is_queueing(client) && ctx.in_db(db, |_| ()).is_some()) {
+            self.queued_selects.insert(client, db);
+        }
+    }
+}
+
+/// The last thing to do for a keyspace event, in its context. Only for a server that [`is_at_risk`].
+#[inline]
+pub(super) fn restore(ctx: &Ctx, event: &[u8], key: &Word) {
+    let (mut origins, address) = (ORIGINS.borrow(ctx), key.as_ptr().addr());
+    let db = match event {
+        b"move_from" => return origins.moved_from = ctx.db(),
+        b"move_to" => Some(origins.moved_from),
+        b"copy_to" => origins.copies.remove(&address).map(|copy| copy.db),
+        b"expired" if origins.copies.contains_key(&address) => {
+            origins.copies.get(&address).map(|copy| copy.db)
+        }
+        _ => origins.roaming.filter(|(client, _)| *client == ctx.client_id()).map(|(_, db)| db),
+    };
+    if let Some(db) = db {
+        ctx.select(db);
+    }
+}
+
+/// Forgets the commands that failed or were discarded. For the timer, which never runs within a command.
+pub(super) fn sweep(ctx: &Ctx) {
+    let may_yet_run = |client| {
+        is_client(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI | raw::REDISMODULE_CLIENTINFO_FLAG_BLOCKED)
+    };
+    let mut origins = ORIGINS.borrow(ctx);
+    origins.copies.retain(|_, copy| may_yet_run(copy.client));
+    origins.queued_selects.retain(|&client, _| may_yet_run(client));
+    origins.copies.shrink_to_fit();
+}
