@@ -1,8 +1,5 @@
 //! No wider access: through a sub-key, `ANY` or `PEER`, a user can do only what their ACL allows on the
 //! key itself. However it comes, a write also needs the permission for its Redis namesake.
-//!
-//! The server tells no module of a change to an ACL, so it is asked every time. Only the words of the
-//! questions are kept, never an answer.
 
 use foldhash::HashMap;
 use hotsplit::{Error, Result};
@@ -16,7 +13,7 @@ use crate::server::{Ctx, Locked, Phrase, User};
 /// A longer key or inner command is not kept for the next caller.
 const MAX_KEPT_BYTES: usize = 1024;
 
-/// What is asked about one public command.
+/// What is asked about one public command. It is kept, so that a pipeline on one key builds it once.
 struct Questions {
     command: Phrase,
     namesake: Option<Phrase>,
@@ -49,7 +46,7 @@ fn user<'a>(caller: &Caller<'a>) -> Result<&'a User> {
 }
 
 #[inline]
-fn ask(caller: &Caller, phrase: &Phrase) -> Result<()> {
+fn ask(caller: &Caller, phrase: &mut Phrase) -> Result<()> {
     if user(caller)?.may_run(phrase, caller.db) {
         return Ok(());
     }
@@ -90,7 +87,7 @@ pub fn require(caller: &Caller, command: &str) -> Result<()> {
 
 /// The user must be allowed this whole command, whose name is known to be a command's.
 pub fn require_words(caller: &Caller, words: &[&[u8]]) -> Result<()> {
-    ask(caller, &Phrase::new(words.iter().copied()))
+    ask(caller, &mut Phrase::new(words.iter().copied()))
 }
 
 #[derive(Default)]
@@ -112,15 +109,15 @@ pub fn require_inner_read<'a>(
     words: impl Iterator<Item = &'a [u8]>,
 ) -> Result<bool> {
     {
-        let last = LAST_INNER_READ.borrow(caller.ctx);
+        let mut last = LAST_INNER_READ.borrow(caller.ctx);
         if last.name == name {
-            return ask(caller, &last.phrase).map(|()| last.is_repeatable);
+            return ask(caller, &mut last.phrase).map(|()| last.is_repeatable);
         }
     }
     let whole = inner::with_key(&caller.key, words);
     let is_repeatable = inner::check(caller.ctx, &whole, false)?.is_repeatable;
-    let phrase = Phrase::new(whole);
-    ask(caller, &phrase)?;
+    let mut phrase = Phrase::new(whole);
+    ask(caller, &mut phrase)?;
     if name.len() <= MAX_KEPT_BYTES {
         *LAST_INNER_READ.borrow(caller.ctx) = InnerRead { name: name.into(), phrase, is_repeatable };
     }

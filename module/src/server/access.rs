@@ -25,24 +25,37 @@ static CHECK_IN_DATABASE: LazyLock<Option<CheckInDatabase>> = LazyLock::new(|| {
     Some(unsafe { std::mem::transmute::<NonNull<std::ffi::c_void>, CheckInDatabase>(function) })
 });
 
+/// Whether a user's rules, as one string, can stand for all that the user may do. These servers keep
+/// that string until the user changes, and have no permissions that lie outside it. Redis 7.0 derives
+/// it in a way that can end the server once a module has been unloaded.
+static DO_RULES_TELL_ALL: LazyLock<bool> = LazyLock::new(|| {
+    let first_unknown = if flavor::is_valkey() { 0x09_02_00 } else { 0x09_00_00 };
+    (0x07_02_00..first_unknown).contains(&flavor::version())
+});
+
 /// A command in the form that the server checks. Its words must reach at least to its last key.
 #[derive(Default)]
-pub struct Phrase(Vec<OwnedWord>);
+pub struct Phrase {
+    words: Vec<OwnedWord>,
+    /// The rules and the database under which it last passed. While this reference is held, no other
+    /// rules can be at the same address.
+    passed: Option<(OwnedWord, usize)>,
+}
 
 impl Phrase {
     pub fn new<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        Self(words.into_iter().map(OwnedWord::new).collect())
+        Self { words: words.into_iter().map(OwnedWord::new).collect(), passed: None }
     }
 
     pub fn command(&self) -> &[u8] {
-        self.0.first().map_or(&[], |name| name)
+        self.words.first().map_or(&[], |name| name)
     }
 
     /// Replaces the word after the command's name.
     #[inline]
     pub fn set_key(&mut self, key: &[u8]) {
-        if let Some(word) = self.0.get_mut(1).filter(|word| ****word != *key) {
-            *word = OwnedWord::new(key);
+        if let Some(word) = self.words.get_mut(1).filter(|word| ****word != *key) {
+            (*word, self.passed) = (OwnedWord::new(key), None);
         }
     }
 }
@@ -79,11 +92,28 @@ impl User {
     }
 
     /// Whether one of the user's selectors allows this command, on its keys and in this database.
+    ///
+    /// The server tells no module of a change to an ACL. So a pass is reused only if the user still has
+    /// the very same string of rules, which is looked up for every command.
     #[inline]
-    pub fn may_run(&self, Phrase(words): &Phrase, db: usize) -> bool {
-        if self.handle.is_null() || words.is_empty() {
+    pub fn may_run(&self, phrase: &mut Phrase, db: usize) -> bool {
+        if self.handle.is_null() || phrase.words.is_empty() {
             return false;
         }
+        // SAFETY: the user is live, and the result is a reference of ours.
+        let rules = DO_RULES_TELL_ALL
+            .then(|| unsafe { OwnedWord::take(api!(RedisModule_GetModuleUserACLString(self.handle))) });
+        let present = rules.flatten().map(|rules| (rules, db));
+        let identity = |(rules, db): &(OwnedWord, usize)| (rules.as_ptr(), *db);
+        if present.is_some() && present.as_ref().map(identity) == phrase.passed.as_ref().map(identity) {
+            return true;
+        }
+        let is_allowed = self.check(&phrase.words, db);
+        phrase.passed = present.filter(|_| is_allowed);
+        is_allowed
+    }
+
+    fn check(&self, words: &[OwnedWord], db: usize) -> bool {
         let (array, count) = (OwnedWord::array(words), words.len() as c_int);
         // SAFETY: the words are live, and so is the user: no hotsplit command runs anything that deletes one.
         OK == unsafe {

@@ -8,7 +8,7 @@ use hotsplit::wire::Reply;
 use redis_module::raw;
 
 use super::word::Word;
-use super::{Ctx, OK, c_string, guarded, own_database};
+use super::{Ctx, OK, c_string, filter, guarded, own_database};
 use crate::node::{events, stats};
 
 pub enum Event {
@@ -69,13 +69,10 @@ pub(super) fn subscribe(ctx: &Ctx) -> bool {
 }
 
 /// Once the AOF is in, subscribes to the events that had to wait, and makes up for those it missed.
+/// `has_started` says whether the server's event loop is running.
 #[inline]
-pub(super) fn catch_up(ctx: &Ctx) {
-    if !ARE_CROSSING_CLASSES_DUE.load(Relaxed) {
-        return;
-    }
-    let flags = ctx.flags();
-    if flags.is_loading() || flags.0 & raw::REDISMODULE_CTX_FLAGS_SERVER_STARTUP != 0 {
+pub(super) fn catch_up(ctx: &Ctx, has_started: impl FnOnce() -> bool) {
+    if !ARE_CROSSING_CLASSES_DUE.load(Relaxed) || ctx.flags().is_loading() || !has_started() {
         return;
     }
     ARE_CROSSING_CLASSES_DUE.store(false, Relaxed);
@@ -115,7 +112,7 @@ pub(super) fn start_timer(ctx: &Ctx, after_ms: u64) {
 extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, _: *mut c_void) {
     guarded(ctx, |ctx| {
         start_timer(ctx, events::tick_ms());
-        catch_up(ctx);
+        catch_up(ctx, || true);
         own_database::sweep(ctx);
         events::tick(ctx);
     });
@@ -157,7 +154,12 @@ extern "C" fn on_server_event(
         }
         _ => return,
     };
-    guarded(ctx, |ctx| events::server_changed(ctx, event));
+    guarded(ctx, |ctx| {
+        if matches!(event, Event::ConfigChanged) {
+            filter::follow_config(ctx);
+        }
+        events::server_changed(ctx, event);
+    });
 }
 
 extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, is_crash_report: c_int) {

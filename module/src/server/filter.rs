@@ -1,11 +1,12 @@
 //! The command filter, which sees each command before the server checks, queues or runs it.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 
 use redis_module::raw;
 
 use super::word::{OwnedWord, Word};
-use super::{Ctx, events, guarded, load, own_database, secrets};
+use super::{Ctx, Locked, events, guarded, load, own_database, secrets};
 
 /// A command that is about to be run, or to be queued in a transaction.
 pub(super) struct Filtered(*mut raw::RedisModuleCommandFilterCtx);
@@ -66,10 +67,21 @@ impl Filtered {
     }
 }
 
-/// It stays for the life of the process.
-pub(super) fn register(ctx: &Ctx) -> bool {
-    // SAFETY: the context is live, and the callback has the signature that a filter calls for.
-    !unsafe { api!(RedisModule_RegisterCommandFilter(ctx.0, Some(on_command), 0)) }.is_null()
+static REGISTERED: Locked<Option<NonNull<raw::RedisModuleCommandFilter>>> = Locked::new();
+
+/// Has the filter in place just while it is needed: on Redis 8, it adds a sixth to the cost of every `GET`.
+pub(super) fn follow_config(ctx: &Ctx) {
+    let is_needed = own_database::is_at_risk() || secrets::are_at_risk(ctx);
+    let mut registered = REGISTERED.borrow(ctx);
+    // SAFETY: the context is live, and the callback has the signature that a filter calls for. A filter
+    // is removed once, and not from within itself.
+    unsafe {
+        if is_needed && registered.is_none() {
+            *registered = NonNull::new(api!(RedisModule_RegisterCommandFilter(ctx.0, Some(on_command), 0)));
+        } else if let Some(filter) = registered.take_if(|_| !is_needed) {
+            api!(RedisModule_UnregisterCommandFilter(ctx.0, filter.as_ptr()));
+        }
+    }
 }
 
 extern "C" fn on_command(command: *mut raw::RedisModuleCommandFilterCtx) {
@@ -77,7 +89,8 @@ extern "C" fn on_command(command: *mut raw::RedisModuleCommandFilterCtx) {
         let mut command = Filtered(command);
         secrets::hide(ctx, &mut command);
         if own_database::is_at_risk() {
-            events::catch_up(ctx);
+            // Modules run commands before the AOF is read, and a connection can before the first timer.
+            events::catch_up(ctx, || own_database::is_from_connection(&command));
             own_database::note(ctx, &command);
         }
     });

@@ -90,9 +90,10 @@ fn load(ctx: &Ctx, argument_count: c_int) -> Result<(), String> {
             return Err(format!("the server refused to register {}", command.name));
         }
     }
-    if !events::subscribe(ctx) || !filter::register(ctx) {
+    if !events::subscribe(ctx) {
         return Err("the server refused a subscription to its events".into());
     }
+    filter::follow_config(ctx);
     // Last, since a failed load unmaps the code that a timer would run.
     events::start_timer(ctx, 1);
     Ok(())

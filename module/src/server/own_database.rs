@@ -47,25 +47,37 @@ pub(super) fn is_at_risk() -> bool {
     *IS_AT_RISK
 }
 
-/// Whether it is a connection with any of these flags.
-fn is_client(client: u64, flags: u32) -> bool {
+/// The client's flags, if it is a connection.
+fn connection_flags(client: u64) -> Option<u64> {
     // SAFETY: the struct holds only integers, and the server fills in the version that it names.
     unsafe {
         let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };
-        api!(RedisModule_GetClientInfoById((&raw mut info).cast(), client)) == OK
-            && info.flags & u64::from(flags) != 0
+        (api!(RedisModule_GetClientInfoById((&raw mut info).cast(), client)) == OK).then_some(info.flags)
     }
 }
 
+fn has_any(client: u64, wanted: u32) -> bool {
+    connection_flags(client).is_some_and(|flags| flags & u64::from(wanted) != 0)
+}
+
 fn is_queueing(client: u64) -> bool {
-    is_client(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI)
+    has_any(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI)
+}
+
+fn sender(command: &Filtered) -> (u64, usize) {
+    assert!(is_at_risk());
+    // SAFETY: the affected releases are among those that this asks for.
+    unsafe { command.sender() }
+}
+
+pub(super) fn is_from_connection(command: &Filtered) -> bool {
+    connection_flags(sender(command).0).is_some()
 }
 
 /// For every command, before it runs. Only for a server that [`is_at_risk`].
 #[inline]
 pub(super) fn note(ctx: &Ctx, command: &Filtered) {
-    // SAFETY: the affected releases are among those that this asks for.
-    let sender = || unsafe { command.sender() };
+    let sender = || sender(command);
     let mut origins = ORIGINS.borrow(ctx);
     origins.roaming.take_if(|(client, _)| *client == sender().0);
     command.with(0, |name| {
@@ -121,7 +133,7 @@ pub(super) fn restore(ctx: &Ctx, event: &[u8], key: &Word) {
 /// Forgets the commands that failed or were discarded. For the timer, which never runs within a command.
 pub(super) fn sweep(ctx: &Ctx) {
     let may_yet_run = |client| {
-        is_client(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI | raw::REDISMODULE_CLIENTINFO_FLAG_BLOCKED)
+        has_any(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI | raw::REDISMODULE_CLIENTINFO_FLAG_BLOCKED)
     };
     let mut origins = ORIGINS.borrow(ctx);
     origins.copies.retain(|_, copy| may_yet_run(copy.client));

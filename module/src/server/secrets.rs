@@ -2,8 +2,11 @@
 //!
 //! Every server accepts a module's mark on a setting as sensitive, and then drops it. So the filter puts
 //! a stand-in into `CONFIG SET` in place of the password, and the setting exchanges it back.
+//! A filter slows every command, so this is done only while the log takes commands as quick as that one.
 
 use std::collections::VecDeque;
+
+use hotsplit::wire::Reply;
 
 use super::filter::Filtered;
 use super::{Ctx, Locked};
@@ -16,6 +19,18 @@ const MAX_PASSWORD_BYTES: usize = 16 << 10;
 
 /// Stand-ins with their passwords, oldest first. In a transaction, they wait until it runs.
 static WAITING: Locked<VecDeque<(String, Vec<u8>)>> = Locked::new();
+
+/// The thresholds of the server's logs, and a figure that a `CONFIG SET` stays below, unless the server stalls.
+const THRESHOLDS: [(&str, u64); 2] =
+    [("slowlog-log-slower-than", 1000), ("commandlog-request-larger-than", 1024)];
+
+pub(super) fn are_at_risk(ctx: &Ctx) -> bool {
+    THRESHOLDS.iter().any(|(setting, usual)| {
+        let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", setting.as_bytes()], false) else { return false };
+        // A log that is off has -1.
+        matches!(&pair[..], [_, Reply::Bulk(text)] if String::from_utf8_lossy(text).parse().is_ok_and(|limit: u64| limit < *usual))
+    })
+}
 
 #[inline]
 pub(super) fn hide(ctx: &Ctx, command: &mut Filtered) {
