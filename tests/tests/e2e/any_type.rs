@@ -61,6 +61,21 @@ fn draws_and_clocks_go_home() {
 }
 
 #[test]
+fn a_modules_draws_go_home_and_its_plain_reads_get_copies() {
+    let cluster = Cluster::new(3, 0);
+    let (mut cli, sub_key) = (cluster.cli(), cluster.cli().sub_keys("k").remove(1));
+    if (0..9).any(|number| cli.say(&format!("VADD k VALUES 2 1 {number} m{number}")).starts_with('-')) {
+        return println!("skipped: this server has no vector sets");
+    }
+    let draws: std::collections::HashSet<_> =
+        (0..50).map(|_| cli.say(&format!("HOTSPLIT.READ {sub_key} VRANDMEMBER"))).collect();
+    assert!(draws.len() > 2 && cluster.stat("hits") == 0, "{draws:?}");
+    hotsplit_tests::eventually("a copy serves the read", || {
+        cli.say(&format!("HOTSPLIT.READ {sub_key} VCARD")) == "9" && cluster.stat("hits") > 0
+    });
+}
+
+#[test]
 fn only_a_command_on_the_one_key_is_let_through() {
     let cluster = Cluster::new(3, 0);
     let mut cli = cluster.cli();

@@ -178,3 +178,29 @@ fn a_confirm_that_races_the_deadline_wins_or_loses_whole() {
         assert_eq!(stock.claimed(buyer), Ok((outcomes[buyer] == Confirm::Confirmed).into()))
     });
 }
+
+#[test]
+fn a_resend_that_asks_for_something_else_is_an_error() {
+    let (cluster, server) = (Cluster::new(3, 0), hotsplit_tests::Server::standalone(""));
+    for (mut cli, client) in [(cluster.cli(), cluster.client()), (server.cli(), server.client())] {
+        cli.expect(
+            "HOTSPLIT.STOCK s 9 LIMIT 9 => OK
+             HOTSPLIT.CLAIM s ada cart => GRANTED
+             HOTSPLIT.CLAIM s ada cart UNITS 5 => -ERR the order was granted with UNITS 1, not 5...
+             HOTSPLIT.CLAIM s ada held UNITS 2 HOLD 9000 => GRANTED
+             HOTSPLIT.CLAIM s ada held HOLD 9000 => -ERR the order was granted with UNITS 2, not 1...
+             HOTSPLIT.ANY CLAIM s ada held UNITS 2 => -ERR the order is only held...
+             HOTSPLIT.CLAIM s ada held UNITS 2 HOLD 5000 => GRANTED
+             HOTSPLIT.COUNT s => 6",
+        );
+        assert!(matches!(client.stock("s").claim("ada", "held"), Err(hotsplit::Error::Invalid(_))));
+        cli.expect(
+            "HOTSPLIT.CONFIRM s ada held => OK
+             HOTSPLIT.CLAIM s ada held UNITS 2 HOLD 9000 => GRANTED
+             HOTSPLIT.CLAIM s ada held UNITS 2 => GRANTED
+             HOTSPLIT.RELEASE s ada held => 2
+             HOTSPLIT.CLAIM s ada held UNITS 7 => RELEASED
+             HOTSPLIT.COUNT s => 8",
+        );
+    }
+}
