@@ -171,7 +171,7 @@ fn no_way_in_widens_a_users_access() {
 #[test]
 fn the_client_works_for_a_user_with_exact_keys_and_few_commands() {
     let cluster = configured("");
-    cluster.everywhere("ACL SETUSER app on >pw ~page ~n +hotsplit.get +hotsplit.set +hotsplit.incrby +hotsplit.count +hotsplit.peer +cluster|slots +asking");
+    cluster.everywhere("ACL SETUSER app on >pw ~page ~n +hotsplit.get +hotsplit.set +set +hotsplit.incrby +incrby +hotsplit.count +hotsplit.peer +cluster|slots +asking");
     let client = Client::connect([format!("redis://app:pw@127.0.0.1:{}", cluster[0].port)]).unwrap();
     client.set("page", "v").unwrap();
     for count in 1..100 {
