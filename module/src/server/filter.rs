@@ -42,7 +42,7 @@ impl Filtered {
     /// cannot look up a script's client by that.
     ///
     /// # Safety
-    /// The server must be a Valkey from 8.0 to 9.1.0, whose two contexts are laid out as below.
+    /// The server must be a Valkey from 8.0 to 9.1, whose two contexts are laid out as below.
     pub unsafe fn sender(&self) -> (u64, usize) {
         #[repr(C)]
         struct FilterContext {

@@ -16,7 +16,9 @@ use super::filter::Filtered;
 use super::word::{OwnedWord, Word};
 use super::{Ctx, Locked, OK, flavor};
 
-const AFFECTED_VALKEYS: RangeInclusive<c_int> = 0x09_00_00..=0x09_01_00;
+/// 9.0.3 and 9.1.0 are known to do it. The range also has the release lines that the cause may have been
+/// copied to, or the cure not: where nobody is moved, putting a client back changes nothing.
+const AFFECTED_VALKEYS: RangeInclusive<c_int> = 0x08_01_00..=0x09_01_ff;
 
 struct Copy {
     client: u64,
