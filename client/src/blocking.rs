@@ -24,47 +24,29 @@
 //! ```
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use redis::{Cmd, FromRedisValue, IntoConnectionInfo, SetOptions, ToSingleRedisArg};
+use futures_util::future::select;
+use redis::{Cmd, FromRedisValue, IntoConnectionInfo, SetOptions, ToRedisArgs, ToSingleRedisArg};
 
+use crate::api::Name;
 use crate::{Claim, ClaimOptions, Confirm, Entry, Error, Info, Options, Order, PlanRow, Result};
 
-const IDLE_MS: u64 = 2;
-
 /// Has no thread of its own: the callers do the I/O, which spares each call two thread switches.
-struct Runtime {
-    tokio: Option<tokio::runtime::Runtime>,
-    origin: Instant,
-    used_at_ms: AtomicU64,
-}
+struct Runtime(Option<tokio::runtime::Runtime>);
 
 impl Runtime {
     fn run<T>(&self, call: impl Future<Output = T>) -> T {
-        let now_ms = self.origin.elapsed().as_millis() as u64;
-        let was_idle = now_ms >= self.used_at_ms.load(Relaxed) + IDLE_MS;
-        if was_idle {
-            self.used_at_ms.store(now_ms, Relaxed);
-        }
-        self.tokio.as_ref().expect("taken only on drop").block_on(async {
-            if was_idle {
-                // Nobody watched the connections meanwhile. A write must not be lost in one that has closed.
-                tokio::task::yield_now().await;
-                tokio::task::yield_now().await;
-            }
-            call.await
-        })
+        self.0.as_ref().expect("taken only on drop").block_on(call)
     }
 }
 
 impl Drop for Runtime {
     // The usual drop waits for name lookups, and panics in async code.
     fn drop(&mut self) {
-        self.tokio.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+        self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
     }
 }
 
@@ -108,6 +90,7 @@ facade!(Client {
     fn del(key: impl ToSingleRedisArg) -> bool;
     fn expire(key: impl ToSingleRedisArg, after: Duration) -> bool;
     fn persist(key: impl ToSingleRedisArg) -> bool;
+    fn wait(key: impl ToSingleRedisArg, replicas: u32, timeout: Duration) -> u32;
     fn plan(key: impl ToSingleRedisArg) -> Vec<PlanRow>;
     fn info(key: impl ToSingleRedisArg) -> Option<Info>;
     fn split(key: impl ToSingleRedisArg, parts: Option<usize>) -> ();
@@ -173,7 +156,7 @@ impl Client {
         let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let tokio =
             tokio.map_err(|error| Error::TryAgain(format!("cannot start the client's runtime: {error}")))?;
-        let runtime = Runtime { tokio: Some(tokio), origin: Instant::now(), used_at_ms: AtomicU64::new(0) };
+        let runtime = Runtime(Some(tokio));
         Ok(Self {
             inner: runtime.run(crate::Client::connect_with(urls, options))?,
             runtime: Arc::new(runtime),
@@ -201,6 +184,7 @@ impl Client {
     }
 
     /// See [`crate::Client::get_or_load`]. `load` runs on the calling thread, and may use this client.
+    /// Meanwhile a second thread keeps its turn.
     pub fn get_or_load<T, E>(
         &self,
         key: impl ToSingleRedisArg,
@@ -208,15 +192,24 @@ impl Client {
         load: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E>
     where
-        T: FromRedisValue + ToSingleRedisArg,
+        T: FromRedisValue + ToRedisArgs,
         E: From<Error>,
     {
-        let ticket = match self.runtime.run(self.inner.value_or_ticket(key, ttl))? {
+        let key = Name::key(key);
+        let ticket = match self.runtime.run(self.inner.value_or_ticket(&key, ttl))? {
             Ok(value) => return Ok(value),
             Err(ticket) => ticket,
         };
-        let loaded = load();
-        self.runtime.run(ticket.redeem(loaded.as_ref().ok()));
+        let loaded = std::thread::scope(|scope| {
+            let (_loading, has_ended) = tokio::sync::oneshot::channel::<()>();
+            let keep =
+                || self.runtime.run(async { drop(select(std::pin::pin!(ticket.keep()), has_ended).await) });
+            // Without the thread, the turn can run out, and another caller loads too.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, keep);
+            load()
+        });
+        let words = loaded.as_ref().ok().map(T::to_redis_args);
+        self.runtime.run(self.inner.redeem(&key, ttl, ticket, words))?;
         loaded
     }
 }

@@ -90,6 +90,11 @@ impl Error {
         Self::Unknown("a bug in hotsplit ended the call".into())
     }
 
+    /// For a task that was dropped, in a call that changes nothing.
+    pub(crate) fn runtime_stopped() -> Self {
+        Self::TryAgain("the runtime stopped during the call".into())
+    }
+
     /// For a failure that follows a write which stands.
     #[doc(hidden)]
     pub fn after_write(self) -> Self {

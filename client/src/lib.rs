@@ -37,9 +37,13 @@ pub mod placement;
 
 // What the module shares with the client. None of it is stable.
 #[doc(hidden)]
+pub mod loading;
+#[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
 pub mod net;
+#[doc(hidden)]
+pub mod repeatable;
 #[doc(hidden)]
 pub mod split;
 #[doc(hidden)]

@@ -33,7 +33,10 @@ impl fmt::Display for Address {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub id: String,
+    /// Where clients reach it.
     pub address: Address,
+    /// Where a node reaches it, in the order to try. Only a node's own view has these.
+    pub peer_addresses: Vec<Address>,
     /// The id of the node that this one replicates.
     pub primary: Option<String>,
     pub failed: bool,
@@ -58,7 +61,7 @@ impl Topology {
     }
 
     pub fn standalone(address: Address) -> Self {
-        let node = Node { address, ..Node::default() };
+        let node = Node { peer_addresses: vec![address.clone()], address, ..Node::default() };
         Self { is_cluster: false, ..Self::cluster(vec![node], vec![(0, SLOTS - 1, 0)]) }
     }
 
@@ -74,7 +77,7 @@ impl Topology {
                 let [host, port, id, ..] = server.as_sequence()? else { return None };
                 let (id, address) = (text(id), Address::new(&text(host), number(port)?, default_host));
                 let index = nodes.iter().position(|node| node.id == id).unwrap_or_else(|| {
-                    nodes.push(Node { id: id.clone(), address, primary: primary.clone(), failed: false });
+                    nodes.push(Node { id: id.clone(), address, primary: primary.clone(), ..Node::default() });
                     nodes.len() - 1
                 });
                 if primary.is_none() {
@@ -106,6 +109,14 @@ impl Topology {
 
     pub fn node(&self, id: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.id == id)
+    }
+
+    /// Whether both are maps of one cluster. One node in common is no proof by itself, since a node that
+    /// is reset can keep its id and join another cluster.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        let needed = self.nodes.len().min(other.nodes.len()).clamp(1, 2);
+        let common = self.nodes.iter().filter(|node| other.node(&node.id).is_some());
+        self.is_cluster && other.is_cluster && common.take(needed).count() == needed
     }
 
     /// One slot a shard, for at most `parts` shards. The first is the key's own.
@@ -162,6 +173,19 @@ mod tests {
             assert_eq!(topology.plan(&key, 2), plan[..2]);
             assert_eq!(topology.replan(&key, usize::MAX, &plan), plan);
         }
+    }
+
+    #[test]
+    fn a_cluster_is_known_by_its_nodes() {
+        let of = |ids: &str| {
+            Topology::cluster(
+                ids.chars().map(|id| Node { id: id.into(), ..Node::default() }).collect(),
+                vec![],
+            )
+        };
+        let is_same = |(ours, theirs)| of(ours).is_same_cluster(&of(theirs));
+        assert_eq!([("abc", "bcd"), ("a", "abc"), ("ab", "b")].map(is_same), [true; 3]);
+        assert_eq!([("abc", "xyz"), ("abc", "cyz"), ("abc", "")].map(is_same), [false; 3]);
     }
 
     #[test]

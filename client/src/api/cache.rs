@@ -9,11 +9,13 @@ use futures_util::future::BoxFuture;
 use redis::Value;
 
 use super::Shared;
-use crate::Result;
 use crate::net::Gate;
 use crate::wire::Answer;
+use crate::{Error, Result};
 
 const ENTRY_OVERHEAD_BYTES: usize = 192;
+/// What the allocator adds to each block.
+const BLOCK_OVERHEAD_BYTES: usize = 24;
 
 pub enum Cached {
     Value(Arc<Value>),
@@ -44,14 +46,20 @@ impl quick_cache::Weighter<Vec<u8>, Arc<Entry>> for Bytes {
 }
 
 fn value_bytes(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::BulkString(bytes) => bytes.len(),
-            Value::SimpleString(text) | Value::VerbatimString { text, .. } => text.len(),
-            Value::Array(items) | Value::Set(items) => items.iter().map(value_bytes).sum(),
-            Value::Map(pairs) => pairs.iter().map(|(key, value)| value_bytes(key) + value_bytes(value)).sum(),
-            _ => 0,
+    let list = |spare: usize, items: usize| spare * size_of::<Value>() + items;
+    let held = match value {
+        Value::BulkString(bytes) => bytes.capacity(),
+        Value::SimpleString(text) | Value::VerbatimString { text, .. } => text.capacity(),
+        Value::Array(items) | Value::Set(items) => {
+            list(items.capacity() - items.len(), items.iter().map(value_bytes).sum())
         }
+        Value::Map(pairs) => {
+            let both = pairs.iter().map(|(key, value)| value_bytes(key) + value_bytes(value));
+            list(2 * (pairs.capacity() - pairs.len()), both.sum())
+        }
+        _ => return size_of::<Value>(),
+    };
+    size_of::<Value>() + BLOCK_OVERHEAD_BYTES + held
 }
 
 pub struct Cache {
@@ -72,13 +80,14 @@ impl Cache {
 }
 
 impl Shared {
-    /// The answer to the read of `key` called `name`, at most `max_age` old.
+    /// The answer to the read of `key` called `name`, at most `max_age` old. `fetch` is told when
+    /// the call began, which sets its deadline.
     pub(super) async fn cached(
         self: &Arc<Self>,
         key: &[u8],
         name: &[u8],
         max_age: Duration,
-        fetch: impl Fn() -> Fetch,
+        fetch: impl Fn(Instant) -> Fetch,
     ) -> Result<Arc<Entry>> {
         let now = Instant::now();
         let young = |now: Instant| {
@@ -88,16 +97,19 @@ impl Shared {
         };
         if let Some((entry, age)) = young(now) {
             if age > max_age - max_age / 4 && !entry.is_refreshing.swap(true, Relaxed) {
-                tokio::spawn(self.clone().fill(name.to_vec(), fetch()));
+                tokio::spawn(self.clone().fill(name.to_vec(), fetch(now)));
             }
             return Ok(entry);
         }
         Box::pin(async {
-            let _first = self.cache.misses.enter(name, now + self.timeout).await?;
-            match young(Instant::now()) {
-                Some((entry, _)) => Ok(entry),
-                None => self.clone().fill(name.to_vec(), fetch()).await,
+            let turn = self.cache.misses.enter(name, now + self.timeout).await?;
+            if let Some((entry, _)) = young(Instant::now()) {
+                return Ok(entry);
             }
+            // As a task, so that those who wait for the turn do not depend on this caller being polled.
+            let fill = self.clone().fill(name.to_vec(), fetch(now));
+            let filled = tokio::spawn(async move { (fill.await, turn).0 }).await;
+            filled.map_err(|_| Error::runtime_stopped())?
         })
         .await
     }

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
+use super::batches::{Group, Write};
 use super::cache::Cached;
+use super::order::Touch;
 use super::{Client, Name, Shared, Sort};
 use crate::placement::sub_key;
-use crate::wire::{self, Answer, Call, Creation, Item, ItemOp, Outcome, Scanned};
+use crate::wire::{self, Answer, Call, Class, Creation, Item, ItemOp, Outcome, Scanned};
 use crate::{Error, Result, split};
 
 /// Larger increments go alone, so that no sum overflows and none takes others down with it.
@@ -25,7 +27,14 @@ pub struct Handle {
 
 impl Shared {
     /// Makes the call from this process, straight to the parts.
-    async fn run(&self, key: &[u8], call: &Call, near: Option<u16>, started: Instant) -> Result<Answer> {
+    pub(super) async fn run(
+        &self,
+        key: &[u8],
+        call: &Call,
+        near: Option<u16>,
+        started: Instant,
+    ) -> Result<Answer> {
+        let _writing = (!call.is_read()).then(|| self.heat.of(key).writing());
         let cached = self.manifests.get(key);
         let mut known = cached.clone();
         let answer = split::run(&self.net(started), key, &mut known, call, near).await;
@@ -38,10 +47,30 @@ impl Shared {
         answer
     }
 
+    /// The result for each of the `count` items in `call`.
+    pub(super) async fn items(
+        &self,
+        key: &[u8],
+        call: &Call,
+        count: usize,
+        started: Instant,
+    ) -> Vec<Result<Outcome>> {
+        let result = |outcome| if let Outcome::Failed(error) = outcome { Err(error) } else { Ok(outcome) };
+        match self.run(key, call, None, started).await {
+            Ok(Answer::Outcomes(outcomes)) => outcomes.into_iter().map(result).collect(),
+            other => vec![Err(other.err().unwrap_or_else(Error::unexpected)); count],
+        }
+    }
+
     /// Has home make the call.
-    pub(super) async fn delegate(&self, key: &[u8], call: Call) -> Result<Answer> {
-        let _writing = (!call.is_read()).then(|| self.heat.of(key).writing());
-        split::delegate(&self.net(Instant::now()), key, call, None).await
+    pub(super) async fn delegate(self: &Arc<Self>, key: &[u8], call: Call) -> Result<Answer> {
+        let touch = match call {
+            _ if call.is_read() => return split::delegate(&self.net(Instant::now()), key, call, None).await,
+            Call::Incr { .. } | Call::Restock(_) | Call::Repair => Touch::Sum,
+            _ => Touch::Whole,
+        };
+        let group = Group::Call { is_whole: matches!(touch, Touch::Whole) };
+        self.write(key, group, touch, |caller| Write::Call(Box::new(call), caller)).await
     }
 
     /// A read that may be `max_age` old. A node's cache may spend half of that, and this process the rest.
@@ -50,6 +79,7 @@ impl Shared {
         key: Arc<[u8]>,
         call: Call,
         max_age: Duration,
+        started: Instant,
     ) -> Result<(Cached, Instant)> {
         let asked = Instant::now();
         let node_ms = u64::try_from(max_age.as_millis() / 2).unwrap_or(u64::MAX);
@@ -58,11 +88,11 @@ impl Shared {
             && !self.heat.of(&key).is_written_since(as_of)
             && let Some((_, slot, _)) = self.holder(&key, None, 1, asked)
             && let Ok(answer) =
-                split::delegate(&self.net(asked), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
+                split::delegate(&self.net(started), &sub_key(&key, slot), call.clone(), Some(node_ms)).await
         {
             return Ok((Cached::Answer(answer), as_of));
         }
-        Ok((Cached::Answer(self.run(&key, &call, None, asked).await?), asked))
+        Ok((Cached::Answer(self.run(&key, &call, None, started).await?), asked))
     }
 }
 
@@ -77,11 +107,6 @@ impl Handle {
 
     pub async fn delegate(&self, call: Call) -> Result<Answer> {
         self.shared().delegate(&self.key, call).await
-    }
-
-    pub async fn run(&self, call: Call) -> Result<Answer> {
-        let _writing = (!call.is_read()).then(|| self.shared().heat.of(&self.key).writing());
-        Box::pin(self.shared().run(&self.key, &call, None, Instant::now())).await
     }
 
     /// A read of all parts, from the cache if the client accepts an age.
@@ -100,8 +125,9 @@ impl Handle {
             Some(max_age) => {
                 let mut name = Name::of(&*self.key);
                 let (key, name) = name.qualify(Sort::Call, &[&wire::encode(&call)]);
-                let fetch =
-                    || self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age).boxed();
+                let fetch = |started| {
+                    self.shared().clone().run_aged(self.key.clone(), call.clone(), max_age, started).boxed()
+                };
                 match &self.shared().cached(key, name, max_age, fetch).await?.content {
                     Cached::Answer(answer) => take(answer),
                     Cached::Value(_) => None,
@@ -115,74 +141,48 @@ impl Handle {
         self.read(call, |answer| if let Answer::Number(number) = answer { Some(*number) } else { None }).await
     }
 
-    /// Calls merge only if they are for one part, and would create the key alike.
-    fn queue_fields(&self, part: u64) -> [[u8; 8]; 3] {
-        let Creation { ttl_s, parts } = self.creation;
-        [ttl_s.map_or(0, |ttl| ttl as u64 + 1), parts.map_or(0, |parts| parts as u64 + 1), part]
-            .map(u64::to_le_bytes)
-    }
-
     pub async fn incr(&self, by: i64) -> Result<()> {
         if by.unsigned_abs() > MAX_MERGED_INCREMENT {
-            return self.run(Call::Incr { by, creation: self.creation }).await.map(drop);
+            return Box::pin(self.delegate(Call::Incr { by, creation: self.creation })).await.map(drop);
         }
-        let make_run = || {
-            let handle = self.clone();
-            move |amounts: Vec<i64>, started| {
-                let Self { client, key, creation } = handle.clone();
-                async move {
-                    let mark = client.shared.heat.of(&key);
-                    let _writing = mark.writing();
-                    let near =
-                        client.shared.holder(&key, None, amounts.len(), started).map(|(_, slot, _)| slot);
-                    let call = Call::Incr { by: amounts.iter().sum(), creation };
-                    vec![client.shared.run(&key, &call, near, started).await.map(drop); amounts.len()]
-                }
-            }
-        };
-        let mut queue = Name::of(&*self.key);
-        let (_, queue) = queue.qualify(Sort::Call, &[self.queue_fields(0).as_flattened()]);
-        self.shared().increments.submit(queue, by, Instant::now, make_run).await
+        let group = Group::Increments(self.creation);
+        self.shared().write(&self.key, group, Touch::Sum, |caller| Write::Increment(by, caller)).await
     }
 
-    /// One call about a buyer or member. Concurrent ones of a sort, for one part, share a request.
-    pub async fn item(&self, name: &Name, op: ItemOp, started: Instant) -> Result<Outcome> {
+    /// One call about a buyer or member. Concurrent calls of one command, for one part, share a request.
+    pub async fn item(&self, name: &Name, op: ItemOp) -> Result<Outcome> {
         let part = self.shared().manifests.get(&*self.key).map_or(0, |manifest| manifest.source(name).id);
+        let (command, item) = (op.command(), Item { name: name.bytes(), op });
+        if item.op.class() != Class::Read {
+            let group = Group::Items(self.creation, part, command);
+            return self
+                .shared()
+                .write(&self.key, group, Touch::Name(name), |caller| Write::Item(item, caller))
+                .await;
+        }
         let mut queue = Name::of(&*self.key);
-        let (_, queue) =
-            queue.qualify(Sort::Call, &[self.queue_fields(part).as_flattened(), op.command().as_bytes()]);
+        let (_, queue) = queue.qualify(Sort::Call, &[&part.to_le_bytes(), command.as_bytes()]);
         let make_run = || {
             let handle = self.clone();
             move |items: Vec<Item>, started| {
                 let handle = handle.clone();
-                async move {
-                    let count = items.len();
-                    handle.items(items, started).await.unwrap_or_else(|error| vec![Err(error); count])
-                }
+                async move { handle.read_items(items, started).await }
             }
         };
-        self.shared().items.submit(queue, Item { name: name.bytes(), op }, || started, make_run).await
+        self.shared().item_reads.submit(queue, item, Instant::now, make_run).await
     }
 
-    pub async fn items(&self, items: Vec<Item>, started: Instant) -> Result<Vec<Result<Outcome>>> {
-        let call = Call::Items { items, creation: self.creation };
-        let _writing = (!call.is_read()).then(|| self.shared().heat.of(&self.key).writing());
-        let Answer::Outcomes(outcomes) = self.shared().run(&self.key, &call, None, started).await? else {
-            return Err(Error::unexpected());
-        };
-        let result = |outcome| if let Outcome::Failed(error) = outcome { Err(error) } else { Ok(outcome) };
-        Ok(outcomes.into_iter().map(result).collect())
+    pub async fn read_items(&self, items: Vec<Item>, started: Instant) -> Vec<Result<Outcome>> {
+        let (count, call) = (items.len(), Call::Items { items, creation: Creation::default() });
+        self.shared().items(&self.key, &call, count, started).await
     }
 
     pub async fn scan(&self, kind: crate::manifest::Kind, cursor: u64) -> Result<(u64, Scanned)> {
-        match self.run(Call::Scan { kind, cursor, count: SCAN_BATCH, pattern: None }).await? {
+        let call = Call::Scan { kind, cursor, count: SCAN_BATCH, pattern: None };
+        match Box::pin(self.shared().run(&self.key, &call, None, Instant::now())).await? {
             Answer::Scanned(cursor, found) => Ok((cursor, found)),
             _ => Err(Error::unexpected()),
         }
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.shared().timeout
     }
 }
 

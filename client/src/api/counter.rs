@@ -3,6 +3,7 @@ use redis::ToSingleRedisArg;
 use super::calls::{Handle, creation_options};
 use super::{Client, Name};
 use crate::Result;
+use crate::manifest::Kind;
 use crate::wire::Call;
 
 /// A counter whose increments spread over every shard, and whose total is exact.
@@ -45,6 +46,6 @@ assert_eq!(likes.total().await?, Some(2));"#)]
 let cached = client.max_age(Duration::from_millis(100));
 assert_eq!(cached.counter("doc:total").total().await?, Some(7));"#)]
     pub async fn total(&self) -> Result<Option<i64>> {
-        self.handle.number(Call::Count).await
+        self.handle.number(Call::CountOf(Kind::Counter)).await
     }
 }

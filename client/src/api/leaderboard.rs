@@ -104,7 +104,7 @@ assert_eq!(board.add("ada", 1.5).await?, 6.5);"#)]
         if score.is_nan() {
             return Err(Error::invalid("value is not a valid float"));
         }
-        match self.handle.item(&member, ItemOp::Add { score, flags }, Instant::now()).await? {
+        match self.handle.item(&member, ItemOp::Add { score, flags }).await? {
             Outcome::Added { new, changed, score } => Ok((new, changed, score)),
             _ => Err(Error::unexpected()),
         }
@@ -116,8 +116,7 @@ assert_eq!(board.add("ada", 1.5).await?, 6.5);"#)]
 board.set("ada", 5.0).await?;
 assert!(board.remove("ada").await?);"#)]
     pub async fn remove(&self, member: impl ToSingleRedisArg) -> Result<bool> {
-        Ok(self.handle.item(&Name::of(member), ItemOp::Remove, Instant::now()).await?
-            == Outcome::Removed(true))
+        Ok(self.handle.item(&Name::of(member), ItemOp::Remove).await? == Outcome::Removed(true))
     }
 
     /// A member's score, from its one part.
@@ -126,7 +125,7 @@ assert!(board.remove("ada").await?);"#)]
 board.set("ada", 5.0).await?;
 assert_eq!((board.score("ada").await?, board.score("bob").await?), (Some(5.0), None));"#)]
     pub async fn score(&self, member: impl ToSingleRedisArg) -> Result<Option<f64>> {
-        match self.handle.item(&Name::of(member), ItemOp::Score, Instant::now()).await? {
+        match self.handle.item(&Name::of(member), ItemOp::Score).await? {
             Outcome::Score(score) => Ok(score),
             _ => Err(Error::unexpected()),
         }
@@ -225,7 +224,7 @@ assert_eq!((friends.len(), &friends[0].member[..]), (2, &b"eve"[..]));"#)]
             members.into_iter().map(|member| Name::of(member).bytes()).collect();
         let items = names.iter().map(|name| Item { name: name.clone(), op: ItemOp::Score }).collect();
         let mut rows = Vec::new();
-        for (member, outcome) in names.into_iter().zip(self.handle.items(items, Instant::now()).await?) {
+        for (member, outcome) in names.into_iter().zip(self.handle.read_items(items, Instant::now()).await) {
             if let Outcome::Score(Some(score)) = outcome? {
                 rows.push(Row { score, member });
             }

@@ -1,71 +1,41 @@
 //! Loading a missing value once for the whole cluster.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use redis::{FromRedisValue, ToSingleRedisArg, Value};
+use futures_util::future::{Either, select};
+use redis::{FromRedisValue, ToRedisArgs, ToSingleRedisArg, Value};
 
 use super::{Client, Name, command, millis};
-use crate::net::Net;
-use crate::values::{Loading, await_load};
-use crate::wire::{Reply, Request};
+use crate::loading::{Loading, Ticket};
+use crate::wire::{Ending, Reply};
 use crate::{Error, Result};
 
-/// The turn to load. Dropping it unused lets the next caller go at once.
-pub struct Ticket {
-    client: Client,
-    key: Name,
-    ttl: Duration,
-    number: Option<u64>,
-}
-
-impl Ticket {
-    /// Stores what was loaded. The caller has its result either way: if this fails, the next one loads.
-    pub fn redeem<T: ToSingleRedisArg>(mut self, loaded: Option<&T>) -> impl Future<Output = ()> + use<T> {
-        let set = loaded.map(|value| {
-            let mut set = command("HOTSPLIT.SET", &self.key);
-            set.arg(value).arg("PX").arg(millis(self.ttl)).arg("TICKET").arg(self.number);
-            set
-        });
-        async move {
-            match set {
-                Some(set) if self.client.send_write::<()>(&self.key, &set).await.is_ok() => {
-                    _ = self.number.take()
-                }
-                _ => self.pass().await,
-            }
-        }
-    }
-
-    fn pass(&mut self) -> impl Future<Output = ()> + use<> {
-        let (net, key, number) =
-            (self.client.shared.net(Instant::now()), self.key.clone(), self.number.take());
-        async move {
-            if let Some(ticket) = number {
-                let _ = net.ask(&key, &Request::Pass { ticket }).await;
-            }
-        }
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if let (Some(_), Ok(runtime)) = (self.number, tokio::runtime::Handle::try_current()) {
-            runtime.spawn(self.pass());
-        }
-    }
-}
+/// A turn is half the client's timeout, so that a waiter can outlast a dead loader. It is never shorter than this.
+const MIN_TURN: Duration = Duration::from_millis(500);
+/// Millions of years. A longer time to live overflows the server's clock, so the value gets none.
+const MAX_TTL_MS: u64 = 1 << 62;
 
 impl Client {
     /// Reads a value. If it is missing, one caller in the whole cluster runs `load` and stores the
-    /// result for `ttl`, while the others wait for that.
+    /// result for `ttl`, while the others wait for that, each until the client's timeout.
     ///
-    /// If the loader fails or is cancelled, the next caller loads at once; if it dies or takes longer
-    /// than the client's timeout, the next one loads then. A result is not stored if the key was
-    /// written, or deleted with [`del`](Self::del), while it loaded.
+    /// | The loader | Those who wait for it |
+    /// |---|---|
+    /// | Returns a value | Get it. It is not stored if the key was written, or deleted with [`del`](Self::del), meanwhile. |
+    /// | Returns `None` | Get `None`. Nothing is stored. |
+    /// | Fails | Get [`Error::TryAgain`]. |
+    /// | Is cancelled | Let the next one load, at once. |
+    /// | Dies, or is not polled | Let the next one load, after half the client's timeout. |
+    ///
+    /// A loader keeps its turn however long it takes: the timeout does not cut it short.
     ///
     #[doc = example!(r#"let from_database = || async { Ok::<_, hotsplit::Error>("rendered".to_string()) };
 let page = client.get_or_load("doc:load", Duration::from_secs(60), from_database).await?;
-assert_eq!(page, client.get::<String>("doc:load").await?);"#)]
+assert_eq!(page, client.get::<String>("doc:load").await?);
+
+let no_such_row = || async { Ok::<Option<String>, hotsplit::Error>(None) };
+assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_row).await?, None);"#)]
     pub async fn get_or_load<T, E, F>(
         &self,
         key: impl ToSingleRedisArg,
@@ -73,41 +43,79 @@ assert_eq!(page, client.get::<String>("doc:load").await?);"#)]
         load: impl FnOnce() -> F,
     ) -> Result<T, E>
     where
-        T: FromRedisValue + ToSingleRedisArg,
+        T: FromRedisValue + ToRedisArgs,
         E: From<Error>,
         F: Future<Output = Result<T, E>>,
     {
-        let ticket = match self.value_or_ticket(key, ttl).await? {
+        let key = Name::key(key);
+        let ticket = match self.value_or_ticket(&key, ttl).await? {
             Ok(value) => return Ok(value),
             Err(ticket) => ticket,
         };
-        let loaded = load().await;
-        let redeemed = ticket.redeem(loaded.as_ref().ok());
-        redeemed.await;
+        let loaded = match select(pin!(load()), pin!(ticket.keep())).await {
+            Either::Left((loaded, _)) => loaded,
+            Either::Right((never, _)) => match never {},
+        };
+        let words = loaded.as_ref().ok().map(T::to_redis_args);
+        self.redeem(&key, ttl, ticket, words).await?;
         loaded
     }
 
-    pub(crate) async fn value_or_ticket<T: FromRedisValue>(
+    pub(crate) async fn value_or_ticket<T: FromRedisValue + ToRedisArgs>(
         &self,
-        key: impl ToSingleRedisArg,
+        key: &Name,
         ttl: Duration,
     ) -> Result<Result<T, Ticket>> {
         if ttl.is_zero() {
             return Err(Error::invalid("the time to live must be more than zero"));
         }
-        let key = Name::key(key);
-        let value = match self.get(&*key).await? {
-            Value::Nil => {
-                match await_load(&self.shared.net(Instant::now()), &key, self.shared.timeout).await? {
-                    Loading::Value(Reply::Bulk(bytes)) => Value::BulkString(bytes.into()),
-                    Loading::Value(_) => return Err(Error::unexpected()),
-                    Loading::Turn(number) => {
-                        return Ok(Err(Ticket { client: self.clone(), key, ttl, number: Some(number) }));
-                    }
+        let (deadline, turn) = (Instant::now() + self.shared.timeout, MIN_TURN.max(self.shared.timeout / 2));
+        let mut value = self.get(&**key).await?;
+        while value == Value::Nil {
+            let late = || Error::TryAgain("the key was still being loaded at the call's deadline".into());
+            match Box::pin(self.shared.waiters.wait(key, turn, deadline)).await?.ok_or_else(late)? {
+                Loading::Value(Reply::Bulk(bytes)) => value = Value::BulkString(bytes.into()),
+                Loading::Value(_) => return Err(Error::unexpected()),
+                Loading::Turn(ticket) => return Ok(Err(ticket)),
+                Loading::Ended(Ending::Failed) => {
+                    return Err(Error::TryAgain("the caller that was loading the key failed".into()));
+                }
+                // A caller whose type cannot say "nothing" goes on to load for itself.
+                Loading::Ended(Ending::FoundNothing) => match T::from_redis_value(Value::Nil) {
+                    Ok(nothing) if nothing.to_redis_args().is_empty() => return Ok(Ok(nothing)),
+                    _ => {}
+                },
+            }
+        }
+        Ok(Ok(T::from_redis_value(value)?))
+    }
+
+    /// Stores what was loaded, or tells the waiters why not. `loaded` is `None` if the loader failed.
+    pub(crate) async fn redeem(
+        &self,
+        key: &Name,
+        ttl: Duration,
+        ticket: Ticket,
+        loaded: Option<Vec<Vec<u8>>>,
+    ) -> Result<()> {
+        match loaded.as_deref() {
+            None => ticket.give_up(Ending::Failed).await,
+            Some([]) => ticket.give_up(Ending::FoundNothing).await,
+            Some([value]) => {
+                let mut set = command("HOTSPLIT.SET", key);
+                let expiry = Some(("PX", millis(ttl))).filter(|&(_, ttl_ms)| ttl_ms < MAX_TTL_MS);
+                set.arg(value).arg(expiry).arg("TICKET").arg(ticket.number());
+                // The caller has its result either way: if this fails, the next one loads.
+                match self.send_write::<()>(key, set).await {
+                    Ok(()) => _ = ticket.spend(),
+                    Err(_) => ticket.pass().await,
                 }
             }
-            value => value,
-        };
-        Ok(Ok(T::from_redis_value(value)?))
+            Some(_) => {
+                ticket.give_up(Ending::Failed).await;
+                return Err(Error::invalid("the loader must return one value or none, not a collection"));
+            }
+        }
+        Ok(())
     }
 }

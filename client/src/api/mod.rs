@@ -1,6 +1,7 @@
 //! The async client that applications use.
 
 mod admin;
+mod batches;
 mod cache;
 mod calls;
 mod counter;
@@ -9,10 +10,12 @@ mod leaderboard;
 mod load;
 mod name;
 mod options;
+mod order;
 mod reads;
 mod stock;
 mod writes;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,12 +25,13 @@ use redis::{Cmd, IntoConnectionInfo, RedisWrite, Value};
 
 pub use self::counter::Counter;
 pub use self::leaderboard::{Entry, Leaderboard};
-use self::name::{Name, Sort};
+pub(crate) use self::name::Name;
+use self::name::Sort;
 pub use self::options::Options;
 pub use self::stock::{Claim, ClaimOptions, Confirm, Stock};
+use crate::loading::Waiters;
 use crate::manifest::Manifest;
-use crate::net::{Lane, Merger, Remote, Route, Router};
-use crate::placement::slot;
+use crate::net::{Lane, Merger, Remote, Route, Router, Seeds};
 use crate::split::Gatherer;
 use crate::wire::{Item, Outcome};
 use crate::{Error, Result};
@@ -37,6 +41,9 @@ const MAX_MANIFESTS_CACHED: usize = 10_000;
 /// A connection to a cluster, or to a single server. Clones share it.
 ///
 /// Every read may go through it: a key that is not hot goes straight home, as with plain Redis.
+///
+/// Any call may be dropped, or left unpolled, at any point. A write that is dropped may still happen, but
+/// not after a later one: writes to one key take effect in the order in which they were first polled.
 ///
 #[doc = example!(r#"let shared = client.clone();
 tokio::spawn(async move { shared.set("doc:client", 7).await }).await.unwrap()?;
@@ -56,13 +63,16 @@ struct Shared {
     manifests: quick_cache::sync::Cache<Vec<u8>, Arc<Manifest>>,
     reads: Arc<Merger<(), Arc<Value>>>,
     gatherer: Gatherer,
-    sets: Arc<Merger<Cmd, ()>>,
-    increments: Arc<Merger<i64, ()>>,
-    items: Arc<Merger<Item, Outcome>>,
+    item_reads: Arc<Merger<Item, Outcome>>,
+    writes: order::Order<Self>,
+    waiters: Arc<Waiters>,
 }
 
 impl Client {
     /// Connects with the default [`Options`]. One URL of a cluster is enough; more are fallbacks.
+    ///
+    /// The client keeps to the cluster that it first meets. Only when no node of that is left does it go by
+    /// what the URLs name then. Among standalone servers it uses the first primary, and follows a failover.
     ///
     /// Fails with [`Error::ModuleMissing`] if no node has loaded the module.
     ///
@@ -82,11 +92,13 @@ assert!(!client.del("doc:connect-with").await?);"#)]
         options: Options,
     ) -> Result<Self> {
         let dialers: Vec<_> = urls.into_iter().map(|url| options.dialer(url)).collect::<Result<_>>()?;
-        let dialer = dialers.first().ok_or_else(|| Error::invalid("no URL was given"))?;
-        let router = Router::new(dialer.clone(), dialers.iter().map(|dialer| dialer.address()).collect());
-        router.refresh(None, options.timeout / dialers.len() as u32).await?;
-        require_module(&router, Instant::now() + options.timeout).await?;
+        let seeds = Seeds::new(dialers.iter().map(|dialer| dialer.address()).collect(), options.timeout);
+        let dialer = dialers.into_iter().next().ok_or_else(|| Error::invalid("no URL was given"))?;
+        let (router, deadline) = (Router::new(dialer, Some(seeds)), Instant::now() + options.timeout);
+        router.meet(deadline).await?;
+        require_module(&router, deadline).await?;
         let shared = Shared {
+            waiters: Waiters::new(router.clone(), false, options.timeout),
             router,
             timeout: options.timeout,
             reads_replicas: options.reads_replicas,
@@ -95,9 +107,8 @@ assert!(!client.del("doc:connect-with").await?);"#)]
             manifests: quick_cache::sync::Cache::new(MAX_MANIFESTS_CACHED),
             reads: Arc::default(),
             gatherer: Gatherer::default(),
-            sets: Arc::default(),
-            increments: Arc::default(),
-            items: Arc::default(),
+            item_reads: Arc::default(),
+            writes: order::Order::new(options.timeout / 16),
         };
         Ok(Self { shared: Arc::new(shared), max_age: None })
     }
@@ -143,21 +154,29 @@ impl Shared {
 
     /// Sends a command on a value to the key's home. A home without the module gives out no copies,
     /// so there the plain command is just as right.
-    async fn send_home(&self, key: &[u8], command: &Cmd, is_write: bool, started: Instant) -> Result<Value> {
-        let lane = if is_write { Lane::Write } else { Lane::Read };
-        let route = Route { slot: slot(key), lane, is_write, may_resend: !is_write };
+    async fn send_home(&self, route: Route, command: &Cmd, started: Instant) -> Result<Value> {
         match self.router.send(route, command, started + self.timeout).await {
             Err(Error::ModuleMissing(_)) => {
                 Box::pin(self.router.send(route, &plain(command), started + self.timeout)).await
             }
             result => result,
         }
-        .map(|(reply, _)| reply)
+        .map(|answered| answered.reply)
     }
 }
 
+/// The command with its cursor, if it has one, as an ordinary word. Only its packed form shows the cursor.
+fn spelled_out(command: &Cmd) -> Result<Cow<'_, Cmd>> {
+    if words(command).count() == command.args_iter().len() {
+        return Ok(Cow::Borrowed(command));
+    }
+    let packed = redis::parse_redis_value(&command.get_packed_command()).map_err(Error::invalid)?;
+    Ok(Cow::Owned(Cmd::new().arg(redis::from_redis_value::<Vec<Vec<u8>>>(packed)?).take()))
+}
+
+/// The words of a command that is [`spelled_out`].
 fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
-    command.args_iter().map(|word| if let redis::Arg::Simple(word) = word { word } else { b"0" })
+    command.args_iter().filter_map(|word| if let redis::Arg::Simple(word) = word { Some(word) } else { None })
 }
 
 /// `HOTSPLIT.<name> key`, with room for the rest.

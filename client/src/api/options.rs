@@ -85,7 +85,17 @@ assert_eq!(cached.get::<Option<String>>("doc:cache-bytes").await?, None);"#)]
         })?;
         #[cfg(feature = "tls")]
         if let Some(certificates) = &self.certificates {
-            return Dialer::with_tls(info, certificates.clone(), true);
+            let redis::ConnectionAddr::TcpTls { insecure, .. } = *info.addr() else {
+                return Err(Error::invalid("TLS certificates need a rediss:// URL"));
+            };
+            // `#insecure` in the URL turns off the checks of the server's certificate.
+            if insecure {
+                let client =
+                    redis::Client::build_with_tls(info, certificates.clone()).map_err(Error::invalid)?;
+                return Ok(Dialer::new(client.get_connection_info().clone()));
+            }
+            let certificates = certificates.clone();
+            return Ok(Dialer::with_tls(info, crate::net::Tls::new(move || Ok(certificates.clone()), true)?));
         }
         Ok(Dialer::new(info))
     }

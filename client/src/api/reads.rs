@@ -1,19 +1,21 @@
 //! Reads of values: straight home while a key is cold, over every shard once it is hot.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use redis::{Cmd, FromRedisValue, ToSingleRedisArg, Value};
 
 use super::cache::Cached;
-use super::{Client, Name, Shared, Sort, command, unwrap_key};
-use crate::net::{Lane, Node, Router};
-use crate::placement::{row_of_id, sub_key};
+use super::{Client, Name, Shared, Sort, command, spelled_out, unwrap_key};
+use crate::net::{Lane, Node, Route, Router};
+use crate::placement::{row_of_id, slot, sub_key};
 use crate::{Error, Result};
 
 /// How long a holder may take before another is asked.
 const HOLDER_TIMEOUT: Duration = Duration::from_millis(200);
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const SHUN_WITHOUT_MODULE: Duration = Duration::from_secs(5);
 /// A holder that takes this long, twice running, is left alone for a while.
 const SLOW_READ: Duration = Duration::from_millis(20);
@@ -40,12 +42,10 @@ impl Read<'_> {
     }
 }
 
-/// Whether two callers may be given one answer. They may not share a draw or a clock reading.
+/// Whether two callers may be given one answer. By convention, a module's commands have a dot in their names.
 #[inline]
 fn is_repeatable(words: &[&[u8]]) -> bool {
-    let has =
-        |name: &[u8], part: &[u8]| name.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part));
-    words.first().is_none_or(|name| !has(name, b"rand") && !has(name, b"ttl"))
+    words.first().is_none_or(|name| crate::repeatable::is_repeatable(name, name.contains(&b'.')))
 }
 
 #[derive(Clone)]
@@ -108,7 +108,8 @@ client.write::<()>(&Cmd::hset("doc:read", "title", "Hello")).await?;
 let page: std::collections::HashMap<String, String> = client.read(&Cmd::hgetall("doc:read")).await?;
 assert_eq!(page["title"], "Hello");"#)]
     pub async fn read<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let (mut key, words) = unwrap_key(command)?;
+        let command = spelled_out(command)?;
+        let (mut key, words) = unwrap_key(&command)?;
         self.read_as(&mut key, &words, None).await
     }
 
@@ -121,9 +122,9 @@ assert_eq!(page["title"], "Hello");"#)]
         let (shared, is_repeatable) = (&self.shared, is_repeatable(words));
         if let Some(max_age) = self.max_age.filter(|_| is_repeatable) {
             let (key, name) = key.qualify(Sort::Read, words);
-            let fetch = || {
+            let fetch = |started| {
                 let (read, asked) = (OwnedRead::new(shared, Read { key, words, row }), Instant::now());
-                read.spread(1, asked).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
+                read.spread(1, started).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
             };
             return match &shared.cached(key, name, max_age, fetch).await?.content {
                 Cached::Value(value) => Ok(T::from_redis_value_ref(value)?),
@@ -134,7 +135,7 @@ assert_eq!(page["title"], "Hello");"#)]
         if !mark.is_hot() || !is_repeatable {
             let (command, now) = (Read { key, words, row }.command(key), Instant::now());
             mark.touch(now, 1);
-            return Ok(T::from_redis_value(Box::pin(shared.send_home(key, &command, false, now)).await?)?);
+            return Ok(T::from_redis_value(Box::pin(shared.send_home(home_of(key), &command, now)).await?)?);
         }
         let (key, name) = match row {
             None => key.qualify(Sort::Read, words),
@@ -148,6 +149,29 @@ assert_eq!(page["title"], "Hello");"#)]
         };
         convert(shared.reads.submit(name, (), Instant::now, make_run).await?)
     }
+}
+
+fn home_of(key: &[u8]) -> Route {
+    Route { slot: slot(key), lane: Lane::Read, is_write: false, may_resend: true }
+}
+
+/// While a round waits for one frozen holder, all the healthy ones are slow too. So a holder that was
+/// shunned for being slow is taken back as soon as it answers promptly.
+fn retry_shunned(node: Arc<Node>, lane: Lane, read: Cmd) {
+    if node.is_on_trial.swap(true, Relaxed) {
+        return;
+    }
+    tokio::spawn(async move {
+        let answers_within = async |time| {
+            let (now, payload) = (Instant::now(), crate::net::Payload::One(&read));
+            !matches!(node.send(lane, payload, now, now + time).await, Err(_) | Ok(Value::ServerError(_)))
+        };
+        // The first answer comes when the round has ended.
+        if answers_within(TRIAL_TIMEOUT).await && answers_within(SLOW_READ).await {
+            node.shun(Duration::ZERO);
+        }
+        node.is_on_trial.store(false, Relaxed);
+    });
 }
 
 impl Shared {
@@ -166,19 +190,27 @@ impl Shared {
                 break;
             };
             let deadline = (asked + HOLDER_TIMEOUT).min(started + self.timeout);
-            match Router::send_to(&node, lane, &read.command(&sub_key(read.key, slot)), deadline).await {
+            let command = read.command(&sub_key(read.key, slot));
+            match Router::send_to(&node, lane, &command, deadline).await {
                 Ok(value) => {
-                    node.note_pace(asked.elapsed() > SLOW_READ);
+                    if node.note_pace(asked.elapsed() > SLOW_READ) {
+                        retry_shunned(node, lane, command);
+                    }
                     return Ok(value);
                 }
                 Err(error @ Error::WrongType(_)) => return Err(error),
                 Err(Error::ModuleMissing(_)) => node.shun(SHUN_WITHOUT_MODULE),
                 // Home will say the same, or else the fault lies with this holder alone.
                 Err(Error::NoPerm(_) | Error::Invalid(_)) => break,
-                Err(_) => self.router.refresh_soon(None),
+                Err(_) => {
+                    self.router.refresh_soon(None);
+                    if Instant::now() >= deadline {
+                        retry_shunned(node, lane, command);
+                    }
+                }
             }
         }
-        Box::pin(self.send_home(read.key, &read.command(read.key), false, started)).await
+        Box::pin(self.send_home(home_of(read.key), &read.command(read.key), started)).await
     }
 
     /// A healthy node to read `key` from, a slot that it serves, and the lane to use.

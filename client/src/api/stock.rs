@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use redis::ToSingleRedisArg;
 
@@ -7,8 +7,6 @@ use super::{Client, Name, millis};
 use crate::manifest::Kind;
 use crate::wire::{Call, ItemOp, Order, Outcome, Scanned};
 use crate::{Error, Result};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Units that buyers claim, spread over every shard and never oversold.
 ///
@@ -157,7 +155,7 @@ assert_eq!(seats.claim_with("ada", "cart-1", cart).await?, hotsplit::Claim::Gran
             units: options.units,
             hold_ms: options.hold.map(millis),
         };
-        match self.insist(Name::of(buyer), op).await? {
+        match self.handle.item(&Name::of(buyer), op).await? {
             Outcome::Granted => Ok(Claim::Granted),
             Outcome::Limit => Ok(Claim::Limit),
             Outcome::SoldOut => Ok(Claim::SoldOut),
@@ -178,7 +176,7 @@ assert_eq!(stock.confirm("ada", "order-1").await?, hotsplit::Confirm::Confirmed)
         buyer: impl ToSingleRedisArg,
         order: impl ToSingleRedisArg,
     ) -> Result<Confirm> {
-        match self.insist(Name::of(buyer), ItemOp::Confirm { order: Name::of(order).bytes() }).await? {
+        match self.handle.item(&Name::of(buyer), ItemOp::Confirm { order: Name::of(order).bytes() }).await? {
             Outcome::Confirmed => Ok(Confirm::Confirmed),
             Outcome::Released => Ok(Confirm::Released),
             _ => Err(Error::unexpected()),
@@ -212,7 +210,7 @@ assert_eq!(stock.left().await?, Some(10));"#)]
     #[doc = example!(r#"client.stock("doc:left").create(3).await?;
 assert_eq!(client.stock("doc:left").left().await?, Some(3));"#)]
     pub async fn left(&self) -> Result<Option<u64>> {
-        Ok(self.handle.number(Call::Count).await?.map(i64::unsigned_abs))
+        Ok(self.handle.number(Call::CountOf(Kind::Stock)).await?.map(i64::unsigned_abs))
     }
 
     /// The units that this buyer holds.
@@ -236,7 +234,7 @@ assert!(orders.is_empty());"#)]
         }
     }
 
-    /// Every order that holds units, each once, by buyer.
+    /// Every order that holds units, each once, by buyer. The client's timeout applies to each batch.
     ///
     #[doc = example!(r#"let stock = client.stock("doc:orders");
 stock.create(5).await?;
@@ -258,26 +256,9 @@ assert_eq!(buyers, ["ada", "bob"]);"#)]
     }
 
     async fn units(&self, buyer: Name, op: ItemOp) -> Result<u64> {
-        match self.handle.item(&buyer, op, Instant::now()).await? {
+        match self.handle.item(&buyer, op).await? {
             Outcome::Units(units) => Ok(units),
             _ => Err(Error::unexpected()),
-        }
-    }
-
-    /// Repeats a call that its order id makes safe, so that it rides out a failover.
-    async fn insist(&self, buyer: Name, op: ItemOp) -> Result<Outcome> {
-        let (started, mut may_have_run) = (Instant::now(), false);
-        loop {
-            let error = match self.handle.item(&buyer, op.clone(), started).await {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => error,
-            };
-            may_have_run |= matches!(error, Error::Unknown(_));
-            let is_passing = matches!(error, Error::Unknown(_) | Error::TryAgain(_));
-            if !is_passing || started.elapsed() + 2 * RETRY_PAUSE >= self.handle.timeout() {
-                return Err(error.after_write_if(may_have_run));
-            }
-            Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }
     }
 }

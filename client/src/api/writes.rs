@@ -2,24 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg};
+use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg, Value};
 
-use super::{Client, Name, Shared, command, seconds, unwrap_key};
+use super::batches::{Group, Write};
+use super::order::Touch;
+use super::{Client, Name, command, millis, seconds, spelled_out, unwrap_key};
 use crate::Result;
+use crate::net::{Lane, Route};
+use crate::placement::slot;
 
-impl Shared {
-    async fn set(&self, key: &[u8], set: &Cmd, calls: usize, started: Instant) -> Result<()> {
-        let mark = self.heat.of(key);
-        mark.touch(started, calls);
-        let _writing = mark.writing();
-        self.send_home(key, set, true, started).await.map(drop)
-    }
-}
+/// The server takes no longer timeout than its clock can count.
+const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Client {
     /// Sets a string value. When it returns, no node gives a hotsplit reader the older one.
     ///
-    /// Concurrent sets of one hot key from this process share a request, in which the last one wins.
+    /// Concurrent sets of one key from this process share a request, in which the last one wins.
     ///
     #[doc = example!(r#"client.set("doc:set", 42).await?;
 assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
@@ -27,19 +25,7 @@ assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
         let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value);
-        let mark = self.shared.heat.of(&key);
-        if !mark.is_hot() {
-            return Box::pin(self.shared.set(&key, &set, 1, Instant::now())).await;
-        }
-        let make_run = || {
-            let (shared, key) = (self.shared.clone(), key.clone());
-            move |mut sets: Vec<Cmd>, started| {
-                let (shared, key, calls, last) =
-                    (shared.clone(), key.clone(), sets.len(), sets.pop().unwrap_or_default());
-                async move { vec![shared.set(&key, &last, calls, started).await; calls] }
-            }
-        };
-        self.shared.sets.submit(&key, set, Instant::now, make_run).await
+        self.submit(&key, Lane::Write, set, true).await.map(drop)
     }
 
     /// As [`set`](Self::set), with the options of `SET`. The reply is also that of `SET`.
@@ -57,7 +43,7 @@ assert!(!client.set_options::<bool>("doc:set-options", "second", once).await?);"
         let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value).arg(options);
-        self.send_write(&key, &set).await
+        self.send_write(&key, set).await
     }
 
     /// Runs a Redis command that writes one key, of any type, with the promise of [`set`](Self::set).
@@ -65,8 +51,9 @@ assert!(!client.set_options::<bool>("doc:set-options", "second", once).await?);"
     #[doc = example!(r#"let length: u32 = client.write(&hotsplit::redis::Cmd::rpush("doc:write", &["a", "b"])).await?;
 assert_eq!(length, 2);"#)]
     pub async fn write<T: FromRedisValue>(&self, inner: &Cmd) -> Result<T> {
-        let (key, words) = unwrap_key(inner)?;
-        self.send_write(&key, command("HOTSPLIT.WRITE", &key).arg(words)).await
+        let inner = spelled_out(inner)?;
+        let (key, words) = unwrap_key(&inner)?;
+        self.send_write(&key, command("HOTSPLIT.WRITE", &key).arg(words).take()).await
     }
 
     /// Deletes a key of any kind, with its copies or parts. False if there was none.
@@ -76,7 +63,7 @@ assert!(client.del("doc:del").await?);
 assert!(!client.del("doc:del").await?);"#)]
     pub async fn del(&self, key: impl ToSingleRedisArg) -> Result<bool> {
         let key = Name::key(key);
-        self.send_write(&key, &command("HOTSPLIT.DEL", &key)).await
+        self.change_life(&key, command("HOTSPLIT.DEL", &key)).await
     }
 
     /// Lets a key of any kind expire, rounded up to whole seconds. False if there is none.
@@ -85,7 +72,7 @@ assert!(!client.del("doc:del").await?);"#)]
 assert!(client.expire("doc:expire", Duration::from_secs(60)).await?);"#)]
     pub async fn expire(&self, key: impl ToSingleRedisArg, after: Duration) -> Result<bool> {
         let key = Name::key(key);
-        self.send_write(&key, command("HOTSPLIT.EXPIRE", &key).arg(seconds(after))).await
+        self.change_life(&key, command("HOTSPLIT.EXPIRE", &key).arg(seconds(after)).take()).await
     }
 
     /// Removes a key's expiry. False if it had none.
@@ -94,11 +81,38 @@ assert!(client.expire("doc:expire", Duration::from_secs(60)).await?);"#)]
 assert!(client.persist("doc:persist").await?);"#)]
     pub async fn persist(&self, key: impl ToSingleRedisArg) -> Result<bool> {
         let key = Name::key(key);
-        self.send_write(&key, &command("HOTSPLIT.PERSIST", &key)).await
+        self.change_life(&key, command("HOTSPLIT.PERSIST", &key)).await
     }
 
-    pub(super) async fn send_write<T: FromRedisValue>(&self, key: &[u8], command: &Cmd) -> Result<T> {
-        let _writing = self.shared.heat.of(key).writing();
-        Ok(T::from_redis_value(self.shared.send_home(key, command, true, Instant::now()).await?)?)
+    /// Waits until this many replicas have all that was written to the key so far, on every shard that it
+    /// uses, or for `timeout`. Returns the least number of replicas that have it, as `WAIT` does.
+    ///
+    /// The client's own timeout comes on top.
+    ///
+    #[doc = example!(r#"client.counter("doc:wait").incr(1).await?;
+let replicas = client.wait("doc:wait", 9, Duration::from_millis(10)).await?;
+assert!(replicas < 9);"#)]
+    pub async fn wait(&self, key: impl ToSingleRedisArg, replicas: u32, timeout: Duration) -> Result<u32> {
+        let (key, timeout) = (Name::key(key), timeout.min(MAX_WAIT));
+        let wait = command("HOTSPLIT.WAIT", &key).arg(replicas).arg(millis(timeout).max(1)).take();
+        let route = Route { slot: slot(&key), lane: Lane::Own, is_write: false, may_resend: true };
+        let answered =
+            self.shared.router.send(route, &wait, Instant::now() + timeout + self.shared.timeout).await?;
+        Ok(redis::from_redis_value(answered.reply)?)
+    }
+
+    pub(super) async fn send_write<T: FromRedisValue>(&self, key: &[u8], command: Cmd) -> Result<T> {
+        Ok(T::from_redis_value(self.submit(key, Lane::Write, command, false).await?)?)
+    }
+
+    /// On a split key, these wait for replicas.
+    async fn change_life(&self, key: &[u8], command: Cmd) -> Result<bool> {
+        let lane = if self.shared.manifests.contains_key(key) { Lane::wait_on(key) } else { Lane::Write };
+        Ok(redis::from_redis_value(self.submit(key, lane, command, false).await?)?)
+    }
+
+    async fn submit(&self, key: &[u8], lane: Lane, command: Cmd, is_plain_set: bool) -> Result<Value> {
+        let write = |caller| Write::Command(command, is_plain_set, caller);
+        self.shared.write(key, Group::Commands(lane), Touch::Whole, write).await
     }
 }

@@ -1,4 +1,4 @@
-//! Merges concurrent calls into one request.
+//! Merges concurrent calls that change no data into one request.
 //!
 //! A lone call is sent at once. Calls that arrive while another is in flight queue up and leave
 //! together as soon as the tasks that are ready to run have run. A call only ever joins a request
@@ -101,7 +101,7 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
                 answer.await.ok()
             }
         };
-        answer.unwrap_or_else(|| Err(Error::Unknown("the runtime stopped during the call".into())))
+        answer.unwrap_or_else(|| Err(Error::runtime_stopped()))
     }
 }
 
@@ -184,8 +184,7 @@ impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
         {
             queue.is_flush_due = false;
             for (_, sender) in queue.waiting.drain(..).flat_map(|batch| batch.calls) {
-                let _ =
-                    sender.send(Err(Error::TryAgain("the runtime stopped before the call was sent".into())));
+                let _ = sender.send(Err(Error::runtime_stopped()));
             }
         }
     }

@@ -1,24 +1,34 @@
 //! Reaching other nodes.
 
 mod dialer;
+mod discovery;
 mod gate;
+mod greeting;
+mod link;
 mod merge;
 mod node;
 mod pool;
 mod remote;
 mod router;
 mod send;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::dialer::Dialer;
+pub use self::discovery::Seeds;
 pub use self::gate::{Gate, Turn};
+pub use self::link::Payload;
 pub use self::merge::Merger;
-pub use self::node::{Failure, Lane, Node};
-pub use self::remote::{Remote, explain_to_operator, peer, peer_command};
+pub use self::node::{Failure, Node};
+pub use self::pool::Lane;
+pub use self::remote::{Remote, explain_to_operator, peer, peer_command, peer_message};
 pub use self::router::Router;
-pub use self::send::Route;
+pub use self::send::{Answered, Route};
+#[cfg(feature = "tls")]
+pub use self::tls::Tls;
 use crate::topology::Topology;
 use crate::wire::{Request, Response};
 use crate::{Error, Result};

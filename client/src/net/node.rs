@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, ConnectionInfo, RedisResult, Value};
+use redis::{Cmd, Value};
 
-use super::Dialer;
-use super::pool::{InUse, Link, NUDGE_INTERVAL, Pool};
+use super::greeting::{Proof, Target};
+use super::link::{Link, Payload};
+use super::pool::{NUDGE_INTERVAL, Pool};
+use super::{Dialer, Lane};
 use crate::Error;
 use crate::topology::Address;
 
@@ -20,118 +21,145 @@ const SHUN_WHEN_SLOW: Duration = Duration::from_secs(1);
 /// redis-rs never shrinks a connection's buffers, so one that has carried this much in one piece is replaced.
 const BLOATING_BYTES: usize = 256 << 10;
 
-/// A blocked command holds up all that is behind it, so commands share connections only with their like.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    /// Reads that home answers.
-    Read,
-    /// Reads that may wait for a copy.
-    Copy,
-    /// Reads that a replica may answer.
-    Replica,
-    /// Writes, which may wait for a round or a pause.
-    Write,
-    /// Waits for replicas.
-    Wait,
-    /// A connection of its own, for a command that may take minutes.
-    Own,
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Failure {
     NotSent(String),
+    /// Not sent, since the node's host refused the connection.
+    NobodyListens(String),
     /// The command may have run.
     NoReply(String),
     /// Trying again would not help.
     Fatal(Error),
 }
 
-fn is_bloating(command: &Cmd, reply: &Value) -> bool {
+/// For a command that changes nothing.
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NotSent(cause) | Failure::NobodyListens(cause) | Failure::NoReply(cause) => {
+                Self::TryAgain(cause)
+            }
+            Failure::Fatal(error) => error,
+        }
+    }
+}
+
+fn is_bloating(payload: Payload, reply: &Value) -> bool {
     let is_large = |value: &Value| matches!(value, Value::BulkString(bytes) if bytes.len() > BLOATING_BYTES);
-    command.args_iter().any(|word| matches!(word, redis::Arg::Simple(word) if word.len() > BLOATING_BYTES))
-        || is_large(reply)
+    let has_large_word = |command: &Cmd| {
+        command
+            .args_iter()
+            .any(|word| matches!(word, redis::Arg::Simple(word) if word.len() > BLOATING_BYTES))
+    };
+    (match payload {
+        Payload::One(command) | Payload::Pair(_, command) => has_large_word(command),
+        Payload::Many(all) => all.cmd_iter().any(has_large_word),
+    }) || is_large(reply)
         || matches!(reply, Value::Array(items) if items.iter().any(is_large))
 }
 
-/// The first error among the two replies, or else the second reply.
-async fn send_both(connection: &mut MultiplexedConnection, first: &Cmd, second: &Cmd) -> RedisResult<Value> {
-    let mut both = redis::pipe();
-    both.add_command(first.clone()).add_command(second.clone());
-    let replies = connection.send_packed_commands(&both, 0, 2).await?;
-    let refusal = replies.iter().position(|reply| matches!(reply, Value::ServerError(_)));
-    Ok(replies.into_iter().nth(refusal.unwrap_or(1)).unwrap_or_default())
+pub(super) fn refusal(address: &Address, error: &redis::ServerError) -> Error {
+    let detail = error.details().unwrap_or_default();
+    if error.code() == "ERR" && detail.starts_with("unknown command 'HOTSPLIT.") {
+        return Error::ModuleMissing(address.to_string());
+    }
+    Error::from_reply(error.code(), detail)
+}
+
+/// A connection, for one command.
+struct InUse<'a> {
+    pool: &'a Pool,
+    link: Arc<Link>,
+    lane: Lane,
+}
+
+impl Drop for InUse<'_> {
+    // The server ends a command's wait when its connection closes.
+    fn drop(&mut self) {
+        if self.lane == Lane::Own && self.link.owes_a_reply() {
+            self.pool.retire(&self.link);
+        }
+    }
 }
 
 pub struct Node {
+    /// The first of its addresses.
     pub address: Address,
-    info: ConnectionInfo,
-    pools: [Arc<Pool>; Lane::Own as usize],
+    target: Arc<Target>,
+    pools: [Arc<Pool>; Lane::COUNT],
     shunned_until: Mutex<Option<Instant>>,
     was_slow: AtomicBool,
+    /// Set by each reply, for whoever wants to know if it is alive.
+    pub(super) has_answered: AtomicBool,
+    /// Whether someone is finding out if it deserves to be shunned.
+    pub is_on_trial: AtomicBool,
 }
 
 impl Node {
-    pub fn new(dialer: &Dialer, address: Address) -> Self {
+    pub(super) fn new(dialer: &Arc<Dialer>, addresses: Vec<Address>, proof: Proof) -> Self {
         Self {
-            info: dialer.at(&address),
-            address,
+            address: addresses.first().cloned().unwrap_or_default(),
+            target: Arc::new(Target { dialer: dialer.clone(), addresses, proof }),
             pools: Default::default(),
             shunned_until: Mutex::default(),
             was_slow: false.into(),
+            has_answered: false.into(),
+            is_on_trial: false.into(),
         }
     }
 
-    /// Steers reads that have a choice away from this node.
+    /// Steers reads that have a choice away from this node. No duration at all ends that.
     pub fn shun(&self, duration: Duration) {
         *self.shunned_until.lock() = Some(Instant::now() + duration);
     }
 
-    /// Shuns a node that is slow twice running: once may be the caller's own hiccup.
-    pub fn note_pace(&self, is_slow: bool) {
-        if self.was_slow.swap(is_slow, Relaxed) && is_slow {
+    /// Shuns a node that is slow twice running, and says so: once may be the caller's own hiccup.
+    pub fn note_pace(&self, is_slow: bool) -> bool {
+        let is_twice = self.was_slow.swap(is_slow, Relaxed) && is_slow;
+        if is_twice {
             self.shun(SHUN_WHEN_SLOW);
         }
+        is_twice
     }
 
     pub fn is_shunned(&self, now: Instant) -> bool {
         self.shunned_until.lock().is_some_and(|until| now < until)
     }
 
-    /// Sends `command`, straight after `prelude` if there is one. An error in reply to either is returned as a value.
-    ///
+    pub fn refusal(&self, error: &redis::ServerError) -> Error {
+        refusal(&self.address, error)
+    }
+
     /// Every level of a call copies this future, so its rare branches are boxed.
     pub async fn send(
         &self,
         lane: Lane,
-        prelude: Option<&Cmd>,
-        command: &Cmd,
+        payload: Payload<'_>,
         now: Instant,
         deadline: Instant,
     ) -> Result<Value, Failure> {
-        if now >= deadline {
-            return Err(Failure::NotSent(format!(
-                "the call's deadline passed before {} was asked",
-                self.address
-            )));
-        }
-        let pool = self.pools.get(lane as usize);
-        let mut link = match pool.and_then(|pool| pool.pick(now)) {
-            Some(link) => link,
-            None => Box::pin(self.open(lane, deadline)).await?,
+        let pool = &self.pools[lane.index()];
+        let is_ready = now < deadline && !self.target.dialer.is_unwatched(now);
+        let (link, number) = match is_ready.then(|| pool.pick(lane, now)).flatten() {
+            Some(picked) => picked,
+            None => Box::pin(self.open(lane, now, deadline)).await?,
         };
-        let InUse { connection, activity } = &mut link;
-        let mut exchange = pin!(async {
-            match prelude {
-                None => connection.send_packed_command(command).await,
-                Some(prelude) => Box::pin(send_both(connection, prelude, command)).await,
-            }
-        });
-        let mut alarm = pin!(tokio::time::sleep_until(deadline.min(now + NUDGE_INTERVAL).into()));
+        let in_use = InUse { pool, link, lane };
+        let link = &in_use.link;
+        let mut exchange = pin!(link.send(number, payload));
+        let next_alarm = |now| if lane == Lane::Own { deadline } else { deadline.min(now + NUDGE_INTERVAL) };
+        let mut alarm = pin!(tokio::time::sleep_until(next_alarm(now).into()));
         let cause = loop {
             match select(&mut exchange, &mut alarm).await {
                 Either::Left((Ok(reply), _)) => {
-                    if let Some(pool) = pool.filter(|_| is_bloating(command, &reply)) {
-                        pool.retire_soon(activity);
+                    if !self.has_answered.load(Relaxed) {
+                        self.has_answered.store(true, Relaxed);
+                    }
+                    if matches!(&reply, Value::ServerError(error) if error.code() == "READONLY") {
+                        // The server has become a replica. A new connection may lead to its primary.
+                        pool.retire(link);
+                    } else if is_bloating(payload, &reply) {
+                        pool.retire_soon(link);
                     }
                     return Ok(reply);
                 }
@@ -143,38 +171,33 @@ impl Node {
             if alarm.deadline() >= deadline.into() {
                 break format!("{} did not answer in time", self.address);
             }
-            pool.iter().for_each(|pool| pool.nudge(activity));
-            alarm.as_mut().reset(deadline.min(Instant::now() + NUDGE_INTERVAL).into());
+            pool.nudge(link);
+            alarm.as_mut().reset(next_alarm(Instant::now()).into());
         };
-        activity.close();
+        pool.retire(link);
         Err(Failure::NoReply(cause))
     }
 
-    async fn open(&self, lane: Lane, deadline: Instant) -> Result<InUse, Failure> {
-        let opened = async {
-            match self.pools.get(lane as usize) {
-                Some(pool) => pool.grow(self.dial(lane)).await,
-                None => Ok(self.dial(lane).await?.take()),
+    async fn open(&self, lane: Lane, now: Instant, deadline: Instant) -> Result<(Arc<Link>, u64), Failure> {
+        let (pool, address) = (&self.pools[lane.index()], &self.address);
+        if self.target.dialer.is_unwatched(now) {
+            self.target.dialer.watch(now).await;
+        }
+        loop {
+            let now = Instant::now();
+            if now >= deadline {
+                return Err(Failure::NotSent(format!(
+                    "the call's deadline passed before {address} was asked"
+                )));
             }
-        };
-        let late = |_| Failure::NotSent(format!("{} did not accept a connection in time", self.address));
-        tokio::time::timeout_at(deadline.into(), opened).await.map_err(late)?
-    }
-
-    async fn dial(&self, lane: Lane) -> Result<Link, Failure> {
-        let address = &self.address;
-        Link::connect(self.info.clone(), lane == Lane::Replica).await.map_err(|error| {
-            let is_denied = error.kind() == redis::ErrorKind::AuthenticationFailed
-                || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
-            if error.is_io_error() {
-                Failure::NotSent(format!("cannot connect to {address}: {error}"))
-            } else if is_denied {
-                Failure::Fatal(Error::NoPerm(format!("{address} does not accept this user and password")))
-            } else {
-                // The server's own text can quote the greeting, password and all.
-                let code = error.code().unwrap_or(error.category());
-                Failure::NotSent(format!("cannot connect to {address}: HELLO failed ({code})"))
+            if let Some(picked) = pool.pick(lane, now) {
+                return Ok(picked);
             }
-        })
+            let grown =
+                tokio::time::timeout_at(deadline.into(), pool.grow(lane, || self.target.clone().dial(lane)));
+            grown
+                .await
+                .map_err(|_| Failure::NotSent(format!("{address} did not accept a connection in time")))??;
+        }
     }
 }

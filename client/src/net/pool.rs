@@ -1,141 +1,210 @@
 //! The connections of one lane to one node.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionInfo, PushInfo, PushKind, RedisResult};
+use tokio::runtime::{self, Handle};
+use tokio::sync::watch;
+
+use super::Failure;
+use super::link::Link;
 
 pub const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
-/// A connection that has answered nothing for this long is taken to be held up by a blocked command.
+/// A connection that has owed a reply for this long is taken to be held up by a blocked command.
 const STALL: Duration = Duration::from_millis(20);
+/// After this long it is taken to be dead. So is an attempt to connect.
+const SILENCE: Duration = Duration::from_secs(5);
+/// All connections but the first are closed when they have not been needed for this long.
+const SPARE_LIFE: Duration = Duration::from_secs(30);
 const BLOATED_LIFE: Duration = Duration::from_secs(2);
-const MAX_CONNECTIONS: usize = 8;
-const MAX_COMMANDS_QUEUED: usize = 4096;
+const MAX_CONNECTIONS: usize = 16;
 
-#[derive(Default)]
-pub struct Activity {
-    is_closed: AtomicBool,
-    is_bloated: AtomicBool,
-    sent: AtomicU64,
-    ended: AtomicU64,
+/// A blocked command holds up all that is behind it, so commands share connections only with their like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Reads that home answers.
+    Read,
+    /// Reads that may wait for a copy.
+    Copy,
+    /// Reads that a replica may answer.
+    Replica,
+    /// Writes, which may wait for a round or a pause.
+    Write,
+    /// Writes that may wait for replicas, with a hash of their key. Keys share a connection only when
+    /// the pool is full.
+    Wait(u32),
+    /// One command at a time, which may take minutes.
+    Own,
 }
 
-impl Activity {
-    /// No further command will be sent on its connection.
-    pub fn close(&self) {
-        self.is_closed.store(true, Relaxed);
+impl Lane {
+    pub(super) const COUNT: usize = 6;
+
+    pub fn wait_on(name: &[u8]) -> Self {
+        Self::Wait(foldhash::fast::FixedState::default().hash_one(name) as u32)
+    }
+
+    pub(super) fn index(self) -> usize {
+        match self {
+            Self::Read => 0,
+            Self::Copy => 1,
+            Self::Replica => 2,
+            Self::Write => 3,
+            Self::Wait(_) => 4,
+            Self::Own => 5,
+        }
     }
 }
 
-pub struct Link {
-    connection: MultiplexedConnection,
-    activity: Arc<Activity>,
-    /// When `activity.ended` was last seen to change, and its value then.
-    progress: (Instant, u64),
+struct Entry {
+    link: Arc<Link>,
+    /// The runtime that drives it. Another may be idle or be dropped, so callers keep to their own.
+    runtime: runtime::Id,
+    /// Of the command that it was last taken for, and when that was.
+    lane: Lane,
+    taken_at: Instant,
+    /// When it was last seen to have answered or to owe nothing, and its progress then.
+    moved: (Instant, u64),
     nudged_at: Instant,
+    is_bloated: bool,
 }
 
-impl Link {
-    pub async fn connect(info: ConnectionInfo, is_read_only: bool) -> RedisResult<Self> {
-        let activity = Arc::new(Activity::default());
-        let watched = activity.clone();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(MAX_COMMANDS_QUEUED)
-            .set_push_sender(move |push: PushInfo| {
-                watched.is_closed.fetch_or(push.kind == PushKind::Disconnection, Relaxed);
-                Ok::<(), ()>(())
-            });
-        let client = redis::Client::open(info)?;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        if is_read_only {
-            redis::cmd("READONLY").exec_async(&mut connection).await?;
+impl Entry {
+    fn silence(&mut self, now: Instant) -> Duration {
+        let progress = self.link.progress();
+        if progress != self.moved.1 || !self.link.owes_a_reply() {
+            self.moved = (now, progress);
         }
-        let now = Instant::now();
-        Ok(Self { connection, activity, progress: (now, 0), nudged_at: now })
+        now.saturating_duration_since(self.moved.0)
     }
 
-    fn is_moving(&mut self, now: Instant) -> bool {
-        let ended = self.activity.ended.load(Relaxed);
-        if ended != self.progress.1 || ended == self.activity.sent.load(Relaxed) {
-            self.progress = (now, ended);
+    fn has_callers(&self) -> bool {
+        Arc::strong_count(&self.link) > 1
+    }
+
+    fn take(&mut self, lane: Lane, now: Instant) -> (Arc<Link>, u64) {
+        (self.lane, self.taken_at) = (lane, now);
+        (self.link.clone(), self.link.next_number())
+    }
+
+    /// Sends `HELLO`, which every user may. Its reply shows that the connection works although its
+    /// callers have stopped looking. And Valkey 9.1 needs the bytes: it stops reading a pipeline when a
+    /// command blocks while the next ones have only partly arrived.
+    fn nudge(&mut self, now: Instant) {
+        if now >= self.nudged_at + NUDGE_INTERVAL / 2 {
+            self.nudged_at = now;
+            let link = self.link.clone();
+            tokio::spawn(tokio::time::timeout(NUDGE_INTERVAL, async move {
+                link.ask(&redis::cmd("HELLO")).await
+            }));
         }
-        now.saturating_duration_since(self.progress.0) < STALL
-    }
-
-    pub fn take(&self) -> InUse {
-        self.activity.sent.fetch_add(1, Relaxed);
-        InUse { connection: self.connection.clone(), activity: self.activity.clone() }
-    }
-}
-
-/// A connection, for one command.
-pub struct InUse {
-    pub connection: MultiplexedConnection,
-    pub activity: Arc<Activity>,
-}
-
-impl Drop for InUse {
-    fn drop(&mut self) {
-        self.activity.ended.fetch_add(1, Relaxed);
     }
 }
 
 #[derive(Default)]
 pub struct Pool {
-    links: Mutex<Vec<Link>>,
-    dialing: tokio::sync::Mutex<()>,
+    entries: Mutex<Vec<Entry>>,
+    /// The attempts to connect that are under way. Each sends its failure, or else just ends.
+    dials: Mutex<Vec<(runtime::Id, watch::Receiver<Option<Failure>>)>>,
 }
 
 impl Pool {
-    /// A connection that is not held up, or else any, if there may be no more of them.
-    pub fn pick(&self, now: Instant) -> Option<InUse> {
-        let mut links = self.links.lock();
-        links.retain(|link| !link.activity.is_closed.load(Relaxed));
-        if let Some(index) = links.iter_mut().position(|link| link.is_moving(now)) {
-            return Some(links[index].take());
+    /// A connection and the number for the next command on it. `None` if another should be opened.
+    pub fn pick(&self, lane: Lane, now: Instant) -> Option<(Arc<Link>, u64)> {
+        let (runtime, mut entries, mut is_first) = (Handle::current().id(), self.entries.lock(), true);
+        entries.retain_mut(|entry| {
+            let is_spare = !std::mem::take(&mut is_first) && now > entry.taken_at + SPARE_LIFE;
+            !entry.link.is_closed() && entry.silence(now) < SILENCE && !is_spare
+        });
+        let (mut count, mut free, mut deserted, mut best) = (0, None, None, None::<(usize, Duration)>);
+        for (index, entry) in entries.iter_mut().enumerate().filter(|(_, entry)| entry.runtime == runtime) {
+            let (silence, is_free) =
+                (now.saturating_duration_since(entry.moved.0), !entry.link.owes_a_reply());
+            match lane {
+                Lane::Wait(_) if !is_free && entry.lane == lane => return Some(entry.take(lane, now)),
+                Lane::Wait(_) | Lane::Own => free = free.or(is_free.then_some(index)),
+                _ if silence < STALL => return Some(entry.take(lane, now)),
+                _ => {}
+            }
+            if silence >= STALL && lane != Lane::Own {
+                deserted = deserted.or((!entry.has_callers()).then_some(index));
+                entry.nudge(now);
+            }
+            best = best.filter(|best| best.1 < silence).or(Some((index, silence)));
+            count += 1;
         }
-        links.last().filter(|_| links.len() >= MAX_CONNECTIONS).map(Link::take)
+        if free.is_none() && (count < MAX_CONNECTIONS || lane == Lane::Own) {
+            return None;
+        }
+        if let (None, Some(index)) = (free, deserted) {
+            entries.remove(index);
+            return None;
+        }
+        Some(entries[free.or(best.map(|best| best.0))?].take(lane, now))
     }
 
-    /// Adds a connection, unless another caller just has.
-    pub async fn grow<E>(&self, dial: impl Future<Output = Result<Link, E>>) -> Result<InUse, E> {
-        let _alone = self.dialing.lock().await;
-        if let Some(link) = self.pick(Instant::now()) {
-            return Ok(link);
+    /// Waits for an attempt to add a connection. It runs as a task of its own, and all who come meanwhile
+    /// share it, so it does not depend on any one caller being polled.
+    pub async fn grow<F>(self: &Arc<Self>, lane: Lane, dial: impl FnOnce() -> F) -> Result<(), Failure>
+    where
+        F: Future<Output = Result<Link, Failure>> + Send + 'static,
+    {
+        let runtime = Handle::current().id();
+        let (mut ended, report) = {
+            let mut dials = self.dials.lock();
+            dials.retain(|(_, ended)| ended.has_changed().is_ok());
+            match dials.iter().find(|dial| dial.0 == runtime) {
+                Some((_, ended)) => (ended.clone(), None),
+                None => {
+                    let (report, ended) = watch::channel(None);
+                    dials.push((runtime, ended.clone()));
+                    (ended, Some(report))
+                }
+            }
+        };
+        if let Some(report) = report {
+            let (pool, dial) = (self.clone(), tokio::time::timeout(SILENCE, dial()));
+            tokio::spawn(async move {
+                match dial.await {
+                    Ok(Ok(link)) => pool.add(link, runtime, lane),
+                    Ok(Err(failure)) => _ = report.send(Some(failure)),
+                    Err(_) => {}
+                }
+            });
         }
-        let link = dial.await?;
-        let in_use = link.take();
-        self.links.lock().push(link);
-        Ok(in_use)
+        let _ = ended.changed().await;
+        ended.borrow().clone().map_or(Ok(()), Err)
     }
 
-    /// Valkey 9.1 stops reading a pipeline when a command blocks while the next ones have only partly
-    /// arrived. Any further bytes wake it, and every user may say `HELLO`.
-    pub fn nudge(&self, activity: &Arc<Activity>) {
-        let (mut links, now) = (self.links.lock(), Instant::now());
-        let Some(link) = links.iter_mut().find(|link| Arc::ptr_eq(&link.activity, activity)) else { return };
-        if now >= link.nudged_at + NUDGE_INTERVAL / 2 {
-            link.nudged_at = now;
-            let mut connection = link.connection.clone();
-            tokio::spawn(tokio::time::timeout(NUDGE_INTERVAL, async move {
-                connection.send_packed_command(&redis::cmd("HELLO")).await
-            }));
-        }
+    fn add(&self, link: Link, runtime: runtime::Id, lane: Lane) {
+        let (link, now) = (Arc::new(link), Instant::now());
+        let entry =
+            Entry { link, runtime, lane, taken_at: now, moved: (now, 0), nudged_at: now, is_bloated: false };
+        self.entries.lock().push(entry);
     }
 
-    /// Commands that are in flight on it by then still get their replies.
-    pub fn retire_soon(self: &Arc<Self>, activity: &Arc<Activity>) {
-        if !activity.is_bloated.swap(true, Relaxed) {
-            let (pool, activity) = (self.clone(), activity.clone());
+    fn with_entry<T>(&self, link: &Arc<Link>, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.entries.lock().iter_mut().find(|entry| Arc::ptr_eq(&entry.link, link)).map(change)
+    }
+
+    pub fn nudge(&self, link: &Arc<Link>) {
+        self.with_entry(link, |entry| entry.nudge(Instant::now()));
+    }
+
+    /// Commands that are in flight on it still get their replies, and it closes after the last.
+    pub fn retire(&self, link: &Link) {
+        link.close();
+        self.entries.lock().retain(|entry| !entry.link.is_closed());
+    }
+
+    pub fn retire_soon(self: &Arc<Self>, link: &Arc<Link>) {
+        if self.with_entry(link, |entry| std::mem::replace(&mut entry.is_bloated, true)) == Some(false) {
+            let (pool, link) = (self.clone(), Arc::downgrade(link));
             tokio::spawn(async move {
                 tokio::time::sleep(BLOATED_LIFE).await;
-                pool.links.lock().retain(|link| !Arc::ptr_eq(&link.activity, &activity));
+                link.upgrade().inspect(|link| pool.retire(link));
             });
         }
     }

@@ -5,14 +5,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use redis::Value;
 
-use super::{Lane, Net, Route, Router, Turn, timed_out};
+use super::{Answered, Lane, Net, Node, Route, Router, Turn, timed_out};
 use crate::placement::{slot, sub_key};
 use crate::topology::Topology;
 use crate::wire::{self, Class, Content, Reply, Request, Response};
 use crate::{Error, Result};
+
+/// The least that `proto-max-bulk-len` can be.
+const MAX_WORD_BYTES: usize = 1 << 20;
 
 /// The real network, for one call.
 pub struct Remote {
@@ -43,6 +47,26 @@ impl Remote {
     pub fn deadline(&self) -> Instant {
         *self.deadline.lock()
     }
+
+    /// As [`Net::ask`], and tells which node answered.
+    pub async fn exchange(&self, name: &[u8], request: &Request) -> Result<(Response, Arc<Node>)> {
+        let is_write = request.class() != Class::Read;
+        let lane = match request {
+            Request::Call { call, .. } if call.is_long() => Lane::Own,
+            _ if request.may_await_replicas() => Lane::wait_on(name),
+            _ if is_write => Lane::Write,
+            Request::Call { .. } => Lane::Copy,
+            _ => Lane::Read,
+        };
+        let route = Route { slot: slot(name), lane, is_write, may_resend: request.is_idempotent() };
+        let answered = self.router.send(route, &peer_command(name, request), self.deadline()).await;
+        let Answered { reply, node, was_resent } =
+            answered.map_err(|error| if self.is_node { explain_to_operator(error) } else { error })?;
+        if was_resent && !matches!(request, Request::Part(_, wire::PartOp::Step(_))) {
+            self.has_resent_write.store(true, Relaxed);
+        }
+        Ok((peer_response(reply)?, node))
+    }
 }
 
 /// A relay that is refused is a matter of configuration, not of the caller's own rights.
@@ -52,7 +76,7 @@ pub fn explain_to_operator(error: Error) -> Error {
     let cause = if cause.contains("' key") { "its user may not access the key" } else { &cause };
     Error::NoPerm(format!(
         "the hotsplit relay was refused ({cause}): set hotsplit.peer-user and hotsplit.peer-password on \
-         every node to a user with the ACL `on ~* +hotsplit.peer +asking +wait`"
+         every node to a user with the ACL `on ~* +hotsplit.peer +asking +wait +select`"
     ))
 }
 
@@ -75,7 +99,13 @@ pub fn peer_command(name: &[u8], request: &Request) -> redis::Cmd {
     if request.class() == Class::Convert {
         command.arg(sub_key(name, slot(name)));
     }
-    command.arg(wire::encode(request));
+    peer_message(command, request)
+}
+
+/// Ends `command` with `message`, in as many words as it takes. A message holds all of its caller's words,
+/// so as one word it could pass a limit that none of them does.
+pub fn peer_message(mut command: redis::Cmd, message: &impl serde::Serialize) -> redis::Cmd {
+    wire::encode(message).chunks(MAX_WORD_BYTES).for_each(|word| _ = command.arg(word));
     command
 }
 
@@ -99,22 +129,8 @@ fn peer_response(reply: Value) -> Result<Response> {
 }
 
 impl Net for Remote {
-    async fn ask(&self, name: &[u8], request: &Request) -> Result<Response> {
-        let is_write = request.class() != Class::Read;
-        let lane = match request {
-            Request::Call { call, .. } if call.is_long() => Lane::Own,
-            _ if is_write => Lane::Write,
-            Request::Call { .. } => Lane::Copy,
-            _ => Lane::Read,
-        };
-        let route = Route { slot: slot(name), lane, is_write, may_resend: request.is_idempotent() };
-        let reply = self.router.send(route, &peer_command(name, request), self.deadline()).await;
-        let (reply, was_resent) =
-            reply.map_err(|error| if self.is_node { explain_to_operator(error) } else { error })?;
-        if was_resent && !matches!(request, Request::Part(_, wire::PartOp::Step(_))) {
-            self.has_resent_write.store(true, Relaxed);
-        }
-        peer_response(reply)
+    fn ask(&self, name: &[u8], request: &Request) -> impl Future<Output = Result<Response>> {
+        self.exchange(name, request).map_ok(|(response, _)| response)
     }
 
     async fn pause(&self, duration: Duration) -> Result<()> {

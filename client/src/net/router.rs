@@ -6,16 +6,12 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rand::seq::SliceRandom;
-use redis::Value;
 
-use super::{Dialer, Gate, Lane, Node};
-use crate::topology::{Address, Topology};
-use crate::{Error, Result};
+use super::greeting::Proof;
+use super::{Dialer, Gate, Node, Seeds};
+use crate::topology::{self, Address, Topology};
 
-const REFRESH_PAUSE: Duration = Duration::from_millis(20);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
-const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A node that can answer a read, and one slot that it serves.
 pub struct Reader {
@@ -33,22 +29,33 @@ pub struct Map {
     read_at: Instant,
 }
 
+/// A relay knows a node by its id and addresses, and a client by its address alone.
+type NodeName = (String, Vec<Address>);
+
 pub struct Router {
-    dialer: Dialer,
-    /// Where to ask for the slot map. A relay has none: its server hands it the map.
-    seeds: Vec<Address>,
-    map: ArcSwap<Map>,
-    nodes: Mutex<HashMap<Address, Arc<Node>>>,
-    refreshing: Arc<tokio::sync::Mutex<()>>,
+    pub(super) dialer: Arc<Dialer>,
+    /// Where a client asks for the slot map. A relay has none: its server hands it the map.
+    pub(super) seeds: Option<Seeds>,
+    pub(super) map: ArcSwap<Map>,
+    /// The map's topology, which new connections are checked against.
+    cluster: Arc<ArcSwap<Topology>>,
+    nodes: Mutex<HashMap<NodeName, Arc<Node>>>,
     pub(super) gate: Gate,
 }
 
 impl Router {
-    pub fn new(dialer: Dialer, seeds: Vec<Address>) -> Arc<Self> {
+    pub fn new(dialer: Dialer, seeds: Option<Seeds>) -> Arc<Self> {
         let map =
             Map { topology: Arc::default(), nodes: Vec::new(), readers: Vec::new(), read_at: Instant::now() };
-        let (nodes, refreshing, gate) = Default::default();
-        Arc::new(Self { dialer, seeds, map: ArcSwap::from_pointee(map), nodes, refreshing, gate })
+        let (cluster, nodes, gate) = Default::default();
+        Arc::new(Self {
+            dialer: Arc::new(dialer),
+            seeds,
+            map: ArcSwap::from_pointee(map),
+            cluster,
+            nodes,
+            gate,
+        })
     }
 
     pub fn topology(&self) -> Arc<Topology> {
@@ -64,17 +71,64 @@ impl Router {
         map
     }
 
-    pub fn node(&self, address: &Address) -> Arc<Node> {
-        let mut nodes = self.nodes.lock();
-        nodes
-            .entry(address.clone())
-            .or_insert_with(|| Arc::new(Node::new(&self.dialer, address.clone())))
+    fn name(&self, node: &topology::Node) -> NodeName {
+        match self.seeds {
+            Some(_) => (String::new(), vec![node.address.clone()]),
+            None => (node.id.clone(), node.peer_addresses.clone()),
+        }
+    }
+
+    /// The connections to a node.
+    pub fn node(&self, node: &topology::Node) -> Arc<Node> {
+        let open = |(id, addresses): &NodeName| {
+            let proof = match self.seeds {
+                Some(_) if self.cluster.load().is_cluster => Proof::MemberOf(self.cluster.clone()),
+                Some(_) => Proof::Seed,
+                None => Proof::Id(id.clone()),
+            };
+            Arc::new(Node::new(&self.dialer, addresses.clone(), proof))
+        };
+        self.nodes.lock().entry(self.name(node)).or_insert_with_key(open).clone()
+    }
+
+    /// The nodes that a redirect from `from` may mean, with the likeliest last.
+    ///
+    /// A redirect gives the address for clients, which a relay may not be able to reach, and which may not
+    /// even tell the nodes apart. So a relay looks it up, and tries each node that fits. A wrong one does
+    /// nothing but redirect again.
+    pub(super) fn meant_by(&self, mut to: Address, from: &Arc<Node>) -> Vec<Arc<Node>> {
+        let map = self.map.load();
+        if !map.topology.is_cluster {
+            return Vec::new();
+        }
+        if self.seeds.is_some() {
+            if to.host.is_empty() {
+                to.host.clone_from(&from.address.host);
+            }
+            return vec![self.node(&topology::Node { address: to, ..Default::default() })];
+        }
+        let fits =
+            |address: &Address| address.port == to.port && (to.host.is_empty() || address.host == to.host);
+        let others = map.topology.nodes.iter().zip(&map.nodes).filter(|(_, node)| !Arc::ptr_eq(node, from));
+        let mut meant: Vec<_> = others
             .clone()
+            .filter(|(info, _)| fits(&info.address) || info.peer_addresses.iter().any(fits))
+            .collect();
+        if meant.is_empty() {
+            meant.extend(others.filter(|(info, _)| info.primary.is_none() && !info.failed));
+        }
+        let now = Instant::now();
+        meant
+            .sort_by_cached_key(|(info, node)| (!info.failed, !node.is_shunned(now), info.primary.is_none()));
+        meant.into_iter().map(|(_, node)| node.clone()).collect()
     }
 
     pub fn set_topology(&self, topology: Arc<Topology>) {
-        let nodes: Vec<_> = topology.nodes.iter().map(|node| self.node(&node.address)).collect();
-        self.nodes.lock().retain(|address, _| topology.nodes.iter().any(|node| node.address == *address));
+        let old = self.cluster.swap(topology.clone());
+        let is_same = old.is_same_cluster(&topology) || (!old.is_cluster && !topology.is_cluster);
+        let names: foldhash::HashSet<_> = topology.nodes.iter().map(|node| self.name(node)).collect();
+        self.nodes.lock().retain(|name, _| is_same && names.contains(name));
+        let nodes: Vec<_> = topology.nodes.iter().map(|node| self.node(node)).collect();
         let mut readers = Vec::new();
         for (info, node) in topology.nodes.iter().zip(&nodes) {
             let primary = info.primary.as_ref().unwrap_or(&info.id);
@@ -86,57 +140,5 @@ impl Router {
         }
         readers.sort_by_key(|reader| reader.is_replica);
         self.map.store(Arc::new(Map { topology, nodes, readers, read_at: Instant::now() }));
-    }
-
-    /// Reads the slot map in the background, from `hint` if it answers.
-    pub fn refresh_soon(self: &Arc<Self>, hint: Option<Address>) {
-        if self.seeds.is_empty() || !self.map.load().topology.is_cluster {
-            return;
-        }
-        let Ok(alone) = self.refreshing.clone().try_lock_owned() else { return };
-        let router = self.clone();
-        tokio::spawn(async move {
-            let _ = router.refresh(hint, REFRESH_TIMEOUT).await;
-            tokio::time::sleep(REFRESH_PAUSE).await;
-            drop(alone);
-        });
-    }
-
-    /// Reads the slot map from the first node that answers within `timeout`.
-    pub async fn refresh(&self, hint: Option<Address>, timeout: Duration) -> Result<()> {
-        let mut known = self.map.load().nodes.clone();
-        known.shuffle(&mut rand::rng());
-        let now = Instant::now();
-        known.sort_by_cached_key(|node| node.is_shunned(now));
-        let known = known.iter().map(|node| node.address.clone());
-        let mut outcome = Err(Error::invalid("no URL was given"));
-        for address in hint.into_iter().chain(known).chain(self.seeds.iter().cloned()).collect::<Vec<_>>() {
-            outcome = self.read_topology(address, Instant::now() + timeout).await;
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome.map(|topology| self.set_topology(Arc::new(topology)))
-    }
-
-    async fn read_topology(&self, address: Address, deadline: Instant) -> Result<Topology> {
-        let node = self.node(&address);
-        let mut slots = redis::cmd("CLUSTER");
-        match Self::send_to(&node, Lane::Read, slots.arg("SLOTS"), deadline).await {
-            Ok(reply) => Topology::from_slots(&reply, &address.host)
-                .filter(|topology| topology.shards() > 0)
-                .ok_or_else(|| Error::TryAgain(format!("{address} knows of no slots"))),
-            Err(Error::Invalid(cause)) if cause.contains("cluster support disabled") => {
-                Ok(Topology::standalone(address))
-            }
-            // A user who may not run CLUSTER SLOTS has no use for it on a standalone server.
-            Err(denied @ Error::NoPerm(_)) => {
-                let hello = Self::send_to(&node, Lane::Read, &redis::cmd("HELLO"), deadline).await?;
-                let hello: HashMap<String, Value> = redis::from_redis_value(hello)?;
-                let is_standalone = hello.get("mode") == Some(&Value::BulkString(b"standalone".into()));
-                if is_standalone { Ok(Topology::standalone(address)) } else { Err(denied) }
-            }
-            Err(error) => Err(error),
-        }
     }
 }

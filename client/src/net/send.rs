@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, Value};
 
-use super::{Failure, Lane, Node, Router};
+use super::{Failure, Lane, Node, Payload, Router};
 use crate::topology::Address;
 use crate::{Error, Result};
 
@@ -27,33 +27,71 @@ pub struct Route {
     pub may_resend: bool,
 }
 
+pub struct Answered {
+    pub reply: Value,
+    pub node: Arc<Node>,
+    /// Whether an earlier attempt of this write may have run too.
+    pub was_resent: bool,
+}
+
 impl Router {
     /// One attempt, on one node, of a command that changes nothing.
     pub async fn send_to(node: &Node, lane: Lane, command: &Cmd, deadline: Instant) -> Result<Value> {
-        match node.send(lane, None, command, Instant::now(), deadline).await {
-            Ok(Value::ServerError(error)) => Err(refusal(node, &error)),
+        match node.send(lane, Payload::One(command), Instant::now(), deadline).await {
+            Ok(Value::ServerError(error)) => Err(node.refusal(&error)),
             Ok(reply) => Ok(reply),
-            Err(Failure::NotSent(cause) | Failure::NoReply(cause)) => {
-                node.shun(SHUN_AFTER_FAILURE);
-                Err(Error::TryAgain(cause))
-            }
             Err(Failure::Fatal(error)) => Err(error),
+            Err(failure) => {
+                node.shun(SHUN_AFTER_FAILURE);
+                Err(failure.into())
+            }
         }
     }
 
-    /// The reply, and whether an earlier attempt of this write may have run.
-    pub async fn send(
-        self: &Arc<Self>,
-        route: Route,
-        command: &Cmd,
-        deadline: Instant,
-    ) -> Result<(Value, bool)> {
+    pub async fn send(self: &Arc<Self>, route: Route, command: &Cmd, deadline: Instant) -> Result<Answered> {
         let now = Instant::now();
         let node = self.owner(route.slot, now)?;
-        match node.send(route.lane, None, command, now, deadline).await {
-            Ok(reply) if !matches!(reply, Value::ServerError(_)) => Ok((reply, false)),
+        match node.send(route.lane, Payload::One(command), now, deadline).await {
+            Ok(reply) if !matches!(reply, Value::ServerError(_)) => {
+                Ok(Answered { reply, node, was_resent: false })
+            }
             outcome => Box::pin(self.recover(route, command, deadline, node, outcome)).await,
         }
+    }
+
+    /// One attempt at writes to one key that must keep their order. Returns the results of the first so many.
+    /// The rest have not run, and need [`Self::send`].
+    pub async fn send_together(
+        self: &Arc<Self>,
+        route: Route,
+        commands: &[Cmd],
+        deadline: Instant,
+    ) -> Vec<Result<Value>> {
+        let (mut all, now) = (redis::Pipeline::with_capacity(commands.len()), Instant::now());
+        let (Ok(node), 2..) = (self.owner(route.slot, now), commands.len()) else { return Vec::new() };
+        commands.iter().for_each(|command| _ = all.add_command(command.clone()));
+        let outcomes = match node.send(route.lane, Payload::Many(&all), now, deadline).await {
+            Ok(Value::Array(replies)) => replies.into_iter().map(Ok).collect(),
+            other => vec![other; commands.len()],
+        };
+        let mut verdicts: Vec<_> = outcomes.into_iter().map(|outcome| judge(&node, outcome)).collect();
+        let is_worth_resending = |verdict: &mut Verdict| match verdict {
+            Verdict::Redirected { .. } | Verdict::Refused(Error::ModuleMissing(_)) => true,
+            Verdict::Troubled { has_maybe_run, .. } => !*has_maybe_run,
+            Verdict::Reply(_) | Verdict::Refused(_) => false,
+        };
+        // Only those at the end: any other would land after a later write that has run.
+        while verdicts.pop_if(is_worth_resending).is_some() {}
+        let result = |verdict| match verdict {
+            Verdict::Reply(reply) => Ok(reply),
+            Verdict::Refused(error) => Err(error),
+            Verdict::Redirected { .. } => Err(Error::TryAgain(format!("slot {} was moving", route.slot))),
+            Verdict::Troubled { cause, has_maybe_run } => {
+                self.refresh_soon(None);
+                Err(Error::TryAgain(cause).after_write_if(has_maybe_run))
+            }
+        };
+        verdicts.into_iter().map(result).collect()
     }
 
     /// Goes on from the `outcome` of a first attempt on `node`.
@@ -64,25 +102,27 @@ impl Router {
         deadline: Instant,
         mut node: Arc<Node>,
         mut outcome: Result<Value, Failure>,
-    ) -> Result<(Value, bool)> {
+    ) -> Result<Answered> {
         let (mut may_have_run, mut troubled_since, mut redirects) = (false, None, 0);
+        // The nodes that the last redirect may have meant, and that are still to be tried, from the end.
+        let (mut meant, mut asking) = (Vec::new(), None);
         loop {
-            let (mut redirect, mut asking) = (None, None);
             let trouble = match judge(&node, outcome) {
-                Verdict::Reply(reply) => return Ok((reply, may_have_run)),
+                Verdict::Reply(reply) => return Ok(Answered { reply, node, was_resent: may_have_run }),
                 Verdict::Refused(error) => return Err(error.after_write_if(may_have_run)),
+                Verdict::Redirected { is_for_good: true, .. } if !meant.is_empty() => None,
                 Verdict::Redirected { to, is_for_good } => {
+                    (meant, redirects) = (self.meant_by(to, &node), redirects + 1);
+                    asking = (!is_for_good && !meant.is_empty()).then(|| redis::cmd("ASKING"));
                     if is_for_good {
-                        self.refresh_soon(Some(to.clone()));
-                    } else {
-                        asking = Some(redis::cmd("ASKING"));
+                        self.refresh_soon(meant.last().cloned());
                     }
-                    (redirect, redirects) = (Some(self.node(&to)), redirects + 1);
-                    (redirects > MAX_PROMPT_REDIRECTS)
+                    (redirects > MAX_PROMPT_REDIRECTS || meant.is_empty())
                         .then(|| format!("the nodes disagree on who owns slot {}", route.slot))
                 }
                 Verdict::Troubled { cause, has_maybe_run } => {
                     may_have_run |= has_maybe_run && route.is_write;
+                    (meant, asking) = (Vec::new(), None);
                     Some(cause)
                 }
             };
@@ -96,10 +136,13 @@ impl Router {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             let now = Instant::now();
-            node = redirect
+            node = meant
+                .pop()
                 .map_or_else(|| self.owner(route.slot, now), Ok)
                 .map_err(|error| error.after_write_if(may_have_run))?;
-            outcome = node.send(route.lane, asking.as_ref(), command, now, deadline).await;
+            let payload =
+                asking.as_ref().map_or(Payload::One(command), |asking| Payload::Pair(asking, command));
+            outcome = node.send(route.lane, payload, now, deadline).await;
         }
     }
 
@@ -116,6 +159,7 @@ enum Verdict {
     Reply(Value),
     Refused(Error),
     Redirected {
+        /// Its host is empty if the cluster does not tell clients one.
         to: Address,
         is_for_good: bool,
     },
@@ -136,7 +180,7 @@ fn judge(node: &Node, outcome: Result<Value, Failure>) -> Verdict {
         Ok(Value::ServerError(error)) => error,
         Ok(reply) => return Verdict::Reply(reply),
         Err(Failure::Fatal(error)) => return Verdict::Refused(error),
-        Err(Failure::NotSent(cause)) => return unreachable(cause, false),
+        Err(Failure::NotSent(cause) | Failure::NobodyListens(cause)) => return unreachable(cause, false),
         Err(Failure::NoReply(cause)) => return unreachable(cause, true),
     };
     let (code, detail) = (error.code(), error.details().unwrap_or_default());
@@ -146,7 +190,7 @@ fn judge(node: &Node, outcome: Result<Value, Failure>) -> Verdict {
     };
     match code {
         "MOVED" | "ASK" => {
-            let to = detail.split_once(' ').and_then(|(_, to)| Address::parse(to, &node.address.host));
+            let to = detail.split_once(' ').and_then(|(_, to)| Address::parse(to, ""));
             to.map_or_else(|| says(false), |to| Verdict::Redirected { to, is_for_good: code == "MOVED" })
         }
         // Redis sends these two also to a blocked caller whose write stands.
@@ -155,14 +199,6 @@ fn judge(node: &Node, outcome: Result<Value, Failure>) -> Verdict {
         "TRYAGAIN" | "UNKNOWN" => {
             Verdict::Troubled { cause: detail.into(), has_maybe_run: code == "UNKNOWN" }
         }
-        _ => Verdict::Refused(refusal(node, &error)),
+        _ => Verdict::Refused(node.refusal(&error)),
     }
-}
-
-fn refusal(node: &Node, error: &redis::ServerError) -> Error {
-    let detail = error.details().unwrap_or_default();
-    if error.code() == "ERR" && detail.starts_with("unknown command 'HOTSPLIT.") {
-        return Error::ModuleMissing(node.address.to_string());
-    }
-    Error::from_reply(error.code(), detail)
 }

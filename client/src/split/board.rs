@@ -111,7 +111,11 @@ fn prove(windows: &mut [Rows], span: Span, first: u64, count: u64) -> Option<Vec
         return None;
     }
     let skipped = first - sum(windows, |part| part.start);
-    Some(merged(windows, span).into_iter().skip(skipped as usize).take(count as usize).collect())
+    let mut rows: Vec<Row> =
+        merged(windows, span).into_iter().skip(skipped as usize).take(count as usize).collect();
+    // They have the windows' room, which a cached page would keep.
+    rows.shrink_to_fit();
+    Some(rows)
 }
 
 fn merged(windows: &mut [Rows], span: Span) -> Vec<Row> {

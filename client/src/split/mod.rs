@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 pub use self::describe::plan;
 pub use self::gatherer::Gatherer;
+pub use self::session::lost;
 use self::session::{Attempt, Session, Stop};
 use crate::manifest::{Kind, Manifest, Part, add_within_share};
 use crate::net::Net;
@@ -96,7 +97,7 @@ pub fn not_split(redis_type: &str) -> Error {
 pub fn answer_for_missing(call: &Call) -> Result<Answer> {
     let no_stock = || Error::invalid("no such stock: HOTSPLIT.STOCK creates one");
     Ok(match call {
-        Call::Count => Answer::Number(None),
+        Call::Count | Call::CountOf(_) => Answer::Number(None),
         Call::Len(_) | Call::Trim(..) => Answer::Number(Some(0)),
         Call::Range(..) => Answer::Rows(Some((0, Vec::new()))),
         Call::Ranks { members, .. } => Answer::Ranks(vec![None; members.len()]),
@@ -223,7 +224,7 @@ impl Work<'_> {
                 items::serve(session, items, &mut self.outcomes).await?;
                 Answer::Outcomes(std::mem::take(&mut self.outcomes))
             }
-            Call::Count => Answer::Number(Some(Box::pin(stock::count(session)).await?)),
+            Call::Count | Call::CountOf(_) => Answer::Number(Some(Box::pin(stock::count(session)).await?)),
             Call::Scan { cursor, count, pattern, .. } => {
                 Box::pin(scan::next(session, *cursor, *count, pattern)).await?
             }

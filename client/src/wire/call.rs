@@ -85,6 +85,8 @@ pub enum Call {
     Split(Option<usize>),
     Merge,
     Repair,
+    /// As `Count`, for this kind of key only.
+    CountOf(Kind),
 }
 
 impl Call {
@@ -93,7 +95,9 @@ impl Call {
             Self::Items { items, .. } => class_of(items),
             Self::Incr { .. } | Self::Stock { .. } | Self::Restock(_) | Self::Split(_) => Class::Write,
             Self::Trim(..) | Self::Merge | Self::Repair => Class::Settle,
-            Self::Count | Self::Scan { .. } | Self::Len(_) | Self::Range(..) => Class::Read,
+            Self::Count | Self::CountOf(_) | Self::Scan { .. } | Self::Len(_) | Self::Range(..) => {
+                Class::Read
+            }
             Self::Ranks { .. } | Self::Around { .. } | Self::Plan { .. } | Self::Info => Class::Read,
         }
     }
@@ -114,7 +118,12 @@ impl Call {
     pub fn is_gather(&self) -> bool {
         matches!(
             self,
-            Self::Count | Self::Len(_) | Self::Range(..) | Self::Ranks { .. } | Self::Around { .. }
+            Self::Count
+                | Self::CountOf(_)
+                | Self::Len(_)
+                | Self::Range(..)
+                | Self::Ranks { .. }
+                | Self::Around { .. }
         )
     }
 
@@ -127,6 +136,7 @@ impl Call {
         match self {
             Self::Incr { .. } => kind == Kind::Counter,
             Self::Count => kind != Kind::Leaderboard,
+            Self::CountOf(wanted) => kind == *wanted && kind != Kind::Leaderboard,
             Self::Restock(_) => kind == Kind::Stock,
             Self::Items { items, .. } => items.iter().all(|item| item.op.kind() == kind),
             Self::Scan { kind: wanted, .. } => kind == *wanted,
@@ -214,13 +224,18 @@ pub struct Place {
     pub state: String,
 }
 
+/// A member's bytes take an allocation, and another for their reference count once they are shared.
+const MEMBER_OVERHEAD_BYTES: usize = 64;
+
 impl Answer {
     /// Roughly the memory that an answer which can be cached takes.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Rows(Some((_, rows))) => {
-                    rows.iter().map(|row| size_of::<Row>() + row.member.len()).sum()
+                    let members: usize =
+                        rows.iter().map(|row| MEMBER_OVERHEAD_BYTES + row.member.len()).sum();
+                    rows.capacity() * size_of::<Row>() + members
                 }
                 Self::Ranks(ranks) => size_of_val(&ranks[..]),
                 _ => 0,

@@ -1,11 +1,13 @@
 //! The messages of `HOTSPLIT.PEER`, defined once for both ends.
 //!
 //! A request travels as `HOTSPLIT.PEER <class> <key> <bytes>`, and its reply as one bulk string.
-//! Both are postcard encodings. New variants and fields change [`PROTOCOL`].
+//! Both are postcard encodings. A variant may be added at the end of its enum, so that nodes can be
+//! upgraded in turn. Any other change needs a new [`PROTOCOL`].
 
 mod board;
 mod call;
 mod item;
+mod load;
 mod part;
 mod reply;
 
@@ -18,9 +20,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub use self::board::*;
 pub use self::call::*;
 pub use self::item::*;
+pub use self::load::*;
 pub use self::part::*;
 pub use self::reply::Reply;
-use crate::manifest::Manifest;
+use crate::manifest::{Kind, Manifest};
 use crate::{Error, Result};
 
 /// The first byte of every message.
@@ -211,19 +214,44 @@ pub enum Request {
         call: Call,
         max_age_ms: Option<u64>,
     },
+    /// As `Turn`. If the turn is another's, home rings this bell when it ends early.
+    Watch {
+        load_ms: u64,
+        bell: BellAddress,
+    },
+    /// Has a turn end this long from now.
+    Renew {
+        ticket: u64,
+        load_ms: u64,
+    },
+    /// As `Pass`, and tells the waiters why.
+    GiveUp {
+        ticket: u64,
+        ending: Ending,
+    },
 }
 
 impl Request {
     pub fn class(&self) -> Class {
         match self {
-            Self::Lease { .. } | Self::Find | Self::Describe | Self::Turn { .. } | Self::Pass { .. } => {
-                Class::Read
-            }
+            Self::Lease { .. } | Self::Find | Self::Describe => Class::Read,
+            Self::Turn { .. } | Self::Watch { .. } | Self::Renew { .. } => Class::Read,
+            Self::Pass { .. } | Self::GiveUp { .. } => Class::Read,
             Self::Write { write: Write::Set { .. }, .. } | Self::Swap { from: None, .. } => Class::Write,
             Self::Write { .. } | Self::Swap { .. } | Self::Expire { .. } => Class::Settle,
             Self::Adopt | Self::Dissolve(_) => Class::Convert,
             Self::Part(_, op) => op.class(),
             Self::Call { call, .. } => call.class(),
+        }
+    }
+
+    /// Whether its reply may wait for replicas, and so for seconds if one is down.
+    pub fn may_await_replicas(&self) -> bool {
+        match self {
+            _ if self.class() == Class::Read => false,
+            Self::Write { .. } | Self::Part(_, PartOp::Incr(_) | PartOp::Cut(..)) => false,
+            Self::Part(_, PartOp::Items(items)) => items.iter().any(|item| item.op.kind() == Kind::Stock),
+            _ => true,
         }
     }
 
@@ -258,6 +286,11 @@ pub enum Response {
     Ticket(u64),
     Part(Transit, PartReply),
     Answer(Answer),
+    /// It is the turn of the loader with this ticket.
+    Taken {
+        ticket: u64,
+        ends_in_us: u64,
+    },
 }
 
 /// Sent by home to a holder, with no key: `HOTSPLIT.PEER REVOKE <bytes>`.
@@ -266,4 +299,16 @@ pub struct Revoke {
     /// Keeps a stranger at the holder's old address from confirming in its place.
     pub holder: String,
     pub keys: Vec<Bytes>,
+}
+
+/// Follows a [`Revoke`] in the same message, from a node that has just taken over slots. It says what the
+/// cluster bus is about to say, so that their former owner stops answering for them at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Takeover {
+    pub owner: String,
+    /// The owner's config epoch. As on the bus, the higher one wins a slot.
+    pub epoch: u64,
+    /// All its slots, as first and last of each range, in order.
+    #[serde(deserialize_with = "bounded")]
+    pub slots: Vec<(u16, u16)>,
 }

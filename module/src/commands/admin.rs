@@ -1,21 +1,14 @@
-//! `PLAN`, `INFO`, `SPLIT`, `MERGE`, `REPAIR` and `CHECK`.
+//! `PLAN`, `INFO`, `SPLIT`, `MERGE`, `REPAIR` and `WAIT`.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::future::join_all;
-use hotsplit::net::{Lane, Router, peer};
-use hotsplit::topology::Node;
-use hotsplit::wire::{Answer, Call, Info, PROTOCOL, Place, PlanRow, Reply};
+use hotsplit::wire::{Answer, Call, Info, Place, PlanRow, Reply};
 use hotsplit::{Error, Result};
 
 use super::Caller;
 use super::args::Args;
 use super::calls::{self, ok};
-use crate::node::{cluster, relay, settings};
-use crate::server::Ctx;
-
-const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::node::relay;
 
 fn fields(PlanRow { sub_key, slot, address, node }: PlanRow) -> [(&'static str, Reply); 4] {
     [
@@ -89,53 +82,15 @@ pub fn repair(caller: &Caller, _: Args) -> Result<()> {
     calls::make(caller, Call::Repair, plan_rows)
 }
 
-/// What a node tells of itself. All but the version should be equal on all nodes.
-pub fn identity(ctx: &Ctx) -> BTreeMap<&'static str, String> {
-    let user = settings::PEER_USER.with(ctx, |user| String::from_utf8_lossy(user).into_owned());
-    let numbers = settings::NUMBERS.iter().map(|setting| (setting.name(), setting.get().to_string()));
-    numbers
-        .chain([("peer-user", user), ("protocol", PROTOCOL.to_string()), ("version", crate::VERSION.into())])
-        .collect()
-}
-
-pub fn check(ctx: &Ctx, _: Args) -> Result<()> {
-    let (own, view) = (identity(ctx), cluster::view(ctx));
-    relay::defer(ctx, |net| async move {
-        let (hello, deadline) = (peer("HELLO"), Instant::now() + CHECK_TIMEOUT);
-        let links: Vec<_> = view.topology.nodes.iter().map(|node| net.router().node(&node.address)).collect();
-        let hellos: Vec<_> =
-            links.iter().map(|link| Router::send_to(link, Lane::Read, &hello, deadline)).collect();
-        let rows = view.topology.nodes.iter().zip(join_all(hellos).await).map(|(node, reply)| {
-            check_row(node, &own, reply.and_then(|reply| Ok(redis::from_redis_value(reply)?)))
-        });
-        Ok(Reply::Array(rows.collect()))
+/// With a timeout of 0, it waits for as long as its caller stays.
+pub fn wait(caller: &Caller, mut args: Args) -> Result<()> {
+    let replicas = args.within("replicas", 0..=u32::MAX.into())? as u32;
+    let timeout = match args.within("the timeout", 0..=u64::MAX)? {
+        0 => Duration::MAX,
+        timeout_ms => Duration::from_millis(timeout_ms),
+    };
+    let key = caller.key.to_vec();
+    relay::defer_while_connected(caller.ctx, |link| async move {
+        link.waits.for_key(&link.net(), &key, replicas, timeout).await.map(Reply::number)
     })
-}
-
-fn check_row(node: &Node, own: &BTreeMap<&str, String>, hello: Result<BTreeMap<String, String>>) -> Reply {
-    let is_reachable = !matches!(hello, Err(Error::TryAgain(_)));
-    let is_signed_in = is_reachable && !matches!(hello, Err(Error::NoPerm(_)));
-    let theirs = hello
-        .iter()
-        .flatten()
-        .filter(|(name, value)| *name != "version" && own.get(name.as_str()) != Some(value));
-    Reply::map([
-        ("node", Reply::text(&node.id)),
-        ("address", Reply::text(&node.address)),
-        ("role", Reply::text(if node.primary.is_some() { "replica" } else { "primary" })),
-        ("reachable", Reply::Integer(is_reachable.into())),
-        ("signed-in", Reply::Integer(is_signed_in.into())),
-        ("version", hello.iter().find_map(|hello| hello.get("version")).map_or(Reply::Null, Reply::text)),
-        (
-            "disagrees",
-            Reply::Array(theirs.map(|(name, value)| Reply::text(format_args!("{name}={value}"))).collect()),
-        ),
-        (
-            "error",
-            hello
-                .as_ref()
-                .err()
-                .map_or(Reply::Null, |error| Reply::text(hotsplit::net::explain_to_operator(error.clone()))),
-        ),
-    ])
 }

@@ -1,5 +1,6 @@
 //! One cursor over a command's arguments, for every parser.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use hotsplit::wire::Creation;
@@ -91,6 +92,15 @@ impl<'a> Args<'a> {
             .ok()
             .and_then(|text| text.parse().ok())
             .ok_or_else(|| Error::invalid("invalid cursor"))
+    }
+
+    /// A peer message, which takes all the words that are left.
+    #[inline]
+    pub fn message(self) -> Cow<'a, [u8]> {
+        match self.0 {
+            [word] => Cow::Borrowed(word),
+            words => Cow::Owned(words.iter().map(|word| &**word).collect::<Vec<_>>().concat()),
+        }
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use super::Caller;
 use crate::lease::Micros;
 use crate::node::holder::{self, Name, Render, Subject, Topic};
 use crate::node::inline::Inline;
-use crate::node::{cluster, parts, relay, rounds, serve};
+use crate::node::{cluster, parts, relay, rounds, serve, view};
 use crate::server::Key;
 use crate::stored::{MAX_UNITS, manifest};
 
@@ -162,7 +162,7 @@ fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Ar
         let holding = serve::find(ctx, key, &mut store())?.holding;
         if let Call::Plan { parts, id } = &call {
             ctx.reply(&render(
-                split::plan(&cluster::read(ctx).topology, key, &holding, *parts, id.as_deref()),
+                split::plan(&view::read(ctx).topology, key, &holding, *parts, id.as_deref()),
                 resp3,
             )?);
             return Ok(());

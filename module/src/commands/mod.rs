@@ -5,8 +5,10 @@ mod admin;
 mod args;
 mod board;
 mod calls;
+mod check;
 mod counts;
 mod help;
+mod loading;
 mod peer;
 mod table;
 mod values;
@@ -21,7 +23,7 @@ use hotsplit::{Error, Result};
 use self::args::Args;
 use self::table::{Entry, Handler};
 pub use self::table::{containers, declarations};
-use crate::node::relay;
+use crate::node::{relay, takeovers};
 use crate::server::{Ctx, Flags, User, Word};
 
 /// A command on a key, and how it came.
@@ -91,6 +93,9 @@ fn dispatch(entry: Entry, ctx: &Ctx, words: &[Word]) -> Result<()> {
         parse_sub_key(name).map_or((Cow::Borrowed(&**name), None), |(key, slot)| (key, Some(slot)));
     if matches!(key, Cow::Owned(_)) && parse_sub_key(&key).is_some() {
         return Err(Error::reserved_name());
+    }
+    if !entry.is_any {
+        takeovers::check(ctx, name)?;
     }
     let may_write = !entry.is_any && entry.spec.is_write();
     let user = OnceCell::new();

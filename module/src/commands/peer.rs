@@ -3,14 +3,14 @@
 use hotsplit::manifest::Kind;
 use hotsplit::placement::{slot, sub_key};
 use hotsplit::wire::{
-    self, Call, Class, Content, Grant, PartOp, Query, Reply, Request, Response, Revoke, View, Write,
+    self, Call, Class, Content, Grant, PartOp, Query, Reply, Request, Response, Revoke, Takeover, View, Write,
 };
 use hotsplit::{Error, Result};
 
 use super::access::{self, Standing};
 use super::args::{self, Args};
-use super::{Caller, admin, calls, values};
-use crate::node::{cluster, holder, inner, rounds, serve};
+use super::{Caller, calls, check, values};
+use crate::node::{cluster, holder, inner, mailboxes, rounds, serve, takeovers};
 use crate::server::Ctx;
 
 pub const COMMAND: &str = "hotsplit.peer";
@@ -38,8 +38,8 @@ fn encoded(response: &Response) -> Reply {
     Reply::Bulk(wire::encode(response).into())
 }
 
-fn keyed(caller: &Caller, mut args: Args, class: Class) -> Result<()> {
-    let request: Request = wire::decode(args.word()?)?;
+fn keyed(caller: &Caller, args: Args, class: Class) -> Result<()> {
+    let request: Request = wire::decode(&args.message())?;
     // Under any other subcommand's flags, Redis would not apply the right rules to it.
     if request.class() != class {
         return Err(Error::invalid("the message belongs to another subcommand"));
@@ -56,7 +56,7 @@ fn keyed(caller: &Caller, mut args: Args, class: Class) -> Result<()> {
         );
     }
     if caller.flags.is_replica() {
-        return Err(Error::TryAgain("this node is a replica now".into()));
+        return Err(Error::Refused("READONLY this node is a replica now".into()));
     }
     let serve::Served { mut response, replicas } = serve::serve(caller.ctx, caller.name, &request)?;
     let value = match &mut response {
@@ -83,7 +83,11 @@ fn authorize(caller: &Caller, request: &Request) -> Result<()> {
     let is_for_nodes = match request {
         // Redis has checked the key, and this shows no more than its kind and placement.
         Request::Find => return Ok(()),
-        Request::Turn { .. } | Request::Pass { .. } => return require("hotsplit.get"),
+        Request::Turn { .. }
+        | Request::Watch { .. }
+        | Request::Renew { .. }
+        | Request::Pass { .. }
+        | Request::GiveUp { .. } => return require("hotsplit.get"),
         Request::Call { call: Call::Items { items, .. }, .. }
         | Request::Part(View::Leased(_), PartOp::Items(items)) => {
             let mut commands: Vec<_> = items.iter().map(|item| item.op.command()).collect();
@@ -139,7 +143,7 @@ fn authorize(caller: &Caller, request: &Request) -> Result<()> {
 fn command_of(call: &Call) -> &'static str {
     match call {
         Call::Incr { .. } => "hotsplit.incrby",
-        Call::Count => "hotsplit.count",
+        Call::Count | Call::CountOf(_) => "hotsplit.count",
         Call::Stock { .. } => "hotsplit.stock",
         Call::Restock(_) => "hotsplit.restock",
         Call::Scan { kind: Kind::Stock, .. } => "hotsplit.claims",
@@ -165,15 +169,49 @@ fn require_node(ctx: &Ctx) -> Result<()> {
 
 /// If it is lost, home sends it again or waits out the lease. If it is repeated, late or from a former
 /// primary, it costs the holder one fetch. It is no write and has no key, so no pause or redirect delays it.
-pub fn revoke(ctx: &Ctx, mut args: Args) -> Result<()> {
+pub fn revoke(ctx: &Ctx, args: Args) -> Result<()> {
     require_node(ctx)?;
-    let Revoke { holder, keys } = wire::decode(args.word()?)?;
-    if ctx.flags().is_cluster() && holder != *cluster::view(ctx).me {
-        return Err(Error::TryAgain("this is another node".into()));
-    }
+    let message = args.message();
+    let (Revoke { holder, keys }, takeover) = match wire::decode::<(Revoke, Takeover)>(&message) {
+        Ok((revoke, takeover)) => (revoke, Some(takeover)),
+        Err(_) => (wire::decode(&message)?, None),
+    };
+    require_identity(ctx, &holder)?;
     keys.iter().for_each(|key| holder::revoke(ctx, key));
+    if let Some(takeover) = takeover {
+        takeovers::hear(ctx, takeover);
+        // The former owner may have granted leases to nodes that the new one does not know of.
+        keys.iter().for_each(|key| rounds::changed(ctx, key));
+        if keys.iter().any(|key| rounds::is_open(ctx, key)) {
+            return Err(Error::TryAgain("this node is still revoking the leases that it granted".into()));
+        }
+    }
     ctx.reply(&Reply::word("OK"));
     Ok(())
+}
+
+/// The sender must have reached the node with this id, or for the empty id, a standalone primary.
+fn require_identity(ctx: &Ctx, id: &str) -> Result<()> {
+    match ctx.node_id() {
+        Some(own) if own == id => Ok(()),
+        Some(own) => Err(Error::TryAgain(format!("it is node {own}"))),
+        None if !id.is_empty() => Err(Error::TryAgain("it is not in cluster mode".into())),
+        None if !ctx.flags().is_replica() => Ok(()),
+        None => {
+            let mut primary =
+                cluster::view(ctx).topology.nodes.first().ok_or_else(Error::bug)?.address.clone();
+            // That name means this server's own host, which the sender knows by another.
+            if ["127.0.0.1", "::1", "localhost"].contains(&&*primary.host) {
+                primary.host.clear();
+            }
+            Err(Error::Refused(format!("MOVED 0 {primary}")))
+        }
+    }
+}
+
+/// A mailbox's number is its process's secret, and its notes name no key. So any user may listen.
+pub fn listen(ctx: &Ctx, args: Args) -> Result<()> {
+    mailboxes::listen(ctx, wire::decode(&args.message())?)
 }
 
 /// Precedes the relay's `WAIT`.
@@ -186,7 +224,7 @@ pub fn mark(ctx: &Ctx, _: Args) -> Result<()> {
 
 pub fn hello(ctx: &Ctx, _: Args) -> Result<()> {
     require_node(ctx)?;
-    ctx.reply(&Reply::map(admin::identity(ctx).into_iter().map(|(name, value)| (name, Reply::text(value)))));
+    ctx.reply(&Reply::map(check::identity(ctx).into_iter().map(|(name, value)| (name, Reply::text(value)))));
     Ok(())
 }
 

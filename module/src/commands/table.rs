@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use hotsplit::Result;
 
 use super::args::Args;
-use super::{Caller, admin, board, counts, help, peer, values};
+use super::{Caller, admin, board, check, counts, help, peer, values};
 use crate::server::{Ctx, Declaration, KeyUse, has_acl_categories};
 
 type Keyed = fn(&Caller, Args) -> Result<()>;
@@ -155,8 +155,8 @@ const SET_EXPIRY: &str =
 
 /// Each of these is also a subcommand of `HOTSPLIT.ANY`.
 #[rustfmt::skip]
-static PUBLIC: [Spec; 34] = [
-    public("hotsplit.get", values::get, READS, &["key", MAXAGE, "[LOAD ms]", "[TICKET]"],
+static PUBLIC: [Spec; 35] = [
+    public("hotsplit.get", values::get, READS, &["key", MAXAGE, "[LOAD ms]", "[TICKET|RENEW ticket]"],
         "Returns a string value, from a leased copy if given a sub-key."),
     public("hotsplit.set", values::set, GROWS, &["key", "value", "[NX|XX]", "[GET]", SET_EXPIRY, "[TICKET ticket]"],
         "Sets a string value, and replies once no copy of the old one is left.").like("SET", 3),
@@ -180,6 +180,8 @@ static PUBLIC: [Spec; 34] = [
         "Turns a counter or leaderboard back into a plain key.").needs(Needs::Dangerous),
     public("hotsplit.repair", admin::repair, CHANGES_AND_TELLS, &["key"],
         "Replaces a key's lost parts by empty ones, and lists them.").needs(Needs::Dangerous),
+    public("hotsplit.wait", admin::wait, ("readonly", CHECKED_READ), &["key", "replicas", "timeout"],
+        "Waits until replicas have all that was written to a key, on every shard that it uses."),
     public("hotsplit.incrby", counts::incrby, GROWS, &["key", "n", EX, PARTS],
         "Adds to a split counter, which it creates if need be.").like("INCRBY", 3),
     public("hotsplit.count", counts::count, READS, &["key", MAXAGE],
@@ -231,7 +233,7 @@ const HELP_FLAGS: &str = "allow-loading allow-stale";
 static KEYLESS: [Spec; 2] = [
     keyless(
         "hotsplit.check",
-        admin::check,
+        check::check,
         "allow-stale",
         "Reports whether each node can be reached, and has the same version and settings.",
     ),
@@ -242,24 +244,37 @@ static ANY_HELP: Spec = keyless("hotsplit.help", help::any, HELP_FLAGS, "Lists t
 
 const ALWAYS: &str = "fast allow-loading allow-stale allow-busy no-monitor";
 
-static PEER: [Spec; 9] = [
-    for_peers("read", Handler::Peer(peer::read), "readonly", Some((CHECKED_READ, 1)), &["key", "message"]),
+static PEER: [Spec; 10] = [
+    for_peers(
+        "read",
+        Handler::Peer(peer::read),
+        "readonly",
+        Some((CHECKED_READ, 1)),
+        &["key", "message ..."],
+    ),
     for_peers(
         "write",
         Handler::Peer(peer::write),
         "write deny-oom",
         Some((CHECKED_WRITE, 1)),
-        &["key", "message"],
+        &["key", "message ..."],
     ),
-    for_peers("settle", Handler::Peer(peer::settle), "write", Some((CHECKED_WRITE, 1)), &["key", "message"]),
+    for_peers(
+        "settle",
+        Handler::Peer(peer::settle),
+        "write",
+        Some((CHECKED_WRITE, 1)),
+        &["key", "message ..."],
+    ),
     for_peers(
         "convert",
         Handler::Peer(peer::convert),
         "write",
         Some((CHECKED_WRITE, 2)),
-        &["key", "sub-key", "message"],
+        &["key", "sub-key", "message ..."],
     ),
-    for_peers("revoke", Handler::Keyless(peer::revoke), ALWAYS, None, &["message"]),
+    for_peers("revoke", Handler::Keyless(peer::revoke), ALWAYS, None, &["message ..."]),
+    for_peers("listen", Handler::Keyless(peer::listen), "readonly", None, &["message ..."]),
     for_peers("mark", Handler::Keyless(peer::mark), "write", None, &[]),
     for_peers("hello", Handler::Keyless(peer::hello), ALWAYS, None, &[]),
     for_peers("render", Handler::Keyless(peer::render), ALWAYS, None, &[]),

@@ -1,15 +1,13 @@
 //! Commands on the key itself: `GET`, `SET`, `READ`, `WRITE`, `DEL`, `EXPIRE` and `PERSIST`.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use hotsplit::net::Net;
-use hotsplit::values::{self, Loading};
+use hotsplit::values;
 use hotsplit::wire::{Content, Grant, Query, Reply, Request, Response, Write};
 use hotsplit::{Error, Result};
 
 use super::args::{Args, syntax_error};
-use super::{Caller, access};
+use super::{Caller, access, loading};
 use crate::node::holder::{self, Name, Subject, Topic};
 use crate::node::inline::Inline;
 use crate::node::{inner, loads, relay, rounds, serve};
@@ -36,20 +34,23 @@ fn reply_at_home(caller: &Caller, reply: Reply) -> Result<()> {
 #[inline]
 pub fn get(caller: &Caller, args: Args) -> Result<()> {
     let (ctx, key) = (caller.ctx, &*caller.key);
-    let (mut load_ms, mut wants_ticket) = (None, false);
+    let (mut load_ms, mut wants_ticket, mut to_renew) = (None, false, None);
     let max_age = args.read_options(|args| {
         Ok(args.flag("TICKET", &mut wants_ticket)
-            || args.option("LOAD", 1..=loads::MAX_TURN_MS, &mut load_ms)?)
+            || args.option("LOAD", 1..=loads::MAX_TURN_MS, &mut load_ms)?
+            || args.option("RENEW", 1..=u64::MAX, &mut to_renew)?)
     })?;
-    match load_ms {
-        Some(load_ms) => return get_or_load(caller, max_age, load_ms, wants_ticket),
-        None if wants_ticket => return Err(syntax_error()),
-        None if !caller.is_home() => {
+    match (load_ms, to_renew) {
+        (Some(load_ms), None) => return loading::get_or_load(caller, max_age, load_ms, wants_ticket),
+        (Some(load_ms), Some(ticket)) if !wants_ticket => return loading::renew(caller, ticket, load_ms),
+        (_, Some(_)) => return Err(syntax_error()),
+        _ if wants_ticket => return Err(syntax_error()),
+        _ if !caller.is_home() => {
             return holder::reply(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age, false, || {
                 Subject::Leased(Query::Value)
             });
         }
-        None => {}
+        _ => {}
     }
     if caller.flags.is_cluster() && !rounds::may_show(ctx, key)? {
         return reply_at_home(caller, serve::value(&mut open(caller).untouched()));
@@ -59,30 +60,6 @@ pub fn get(caller: &Caller, args: Args) -> Result<()> {
         return store.reply_text();
     }
     reply_at_home(caller, serve::value(&mut store))
-}
-
-fn get_or_load(caller: &Caller, max_age: Option<u64>, load_ms: u64, wants_ticket: bool) -> Result<()> {
-    let (ctx, key) = (caller.ctx, &*caller.key);
-    let your_turn = move |ticket| if wants_ticket { Reply::number(ticket) } else { Reply::Null };
-    let at_once = match caller.is_home() {
-        true => serve::serve(ctx, key, &Request::Turn { load_ms })?.response,
-        false => holder::present_value(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age)
-            .map_or(Response::NotYet, Response::Reply),
-    };
-    match at_once {
-        Response::Reply(reply) => ctx.reply(&reply),
-        Response::Ticket(ticket) => ctx.reply(&your_turn(ticket)),
-        _ => {
-            let key = key.to_vec();
-            relay::defer_while_connected(ctx, |net| async move {
-                Ok(match values::await_load(&net, &key, Duration::from_millis(load_ms)).await? {
-                    Loading::Value(reply) => reply,
-                    Loading::Turn(ticket) => your_turn(ticket),
-                })
-            })?;
-        }
-    }
-    Ok(())
 }
 
 fn borrowed(words: &[Word]) -> impl Iterator<Item = &[u8]> {

@@ -15,12 +15,15 @@ pub struct Strangers {
 
 /// The caller must have each of these holders confirm, or wait until its time, and then call [`Home::end`].
 #[must_use]
-pub struct Revocation(pub Vec<(NodeId, Micros)>);
+pub struct Revocation {
+    pub id: u64,
+    pub holders: Vec<(NodeId, Micros)>,
+}
 
 struct Leased<W> {
     holders: Vec<(NodeId, Micros)>,
-    /// The round is open while this is not 0.
-    revocations: u32,
+    /// The round is open while there are any: each one's id, and when its last lease ends.
+    revocations: Vec<(u64, Micros)>,
     /// Whether the open round covers the strangers.
     is_everywhere: bool,
     /// Until then, no stranger has a copy from before the last round.
@@ -32,7 +35,7 @@ impl<W> Default for Leased<W> {
     fn default() -> Self {
         Self {
             holders: Vec::new(),
-            revocations: 0,
+            revocations: Vec::new(),
             is_everywhere: false,
             cleared_until: 0,
             waiters: Vec::new(),
@@ -43,11 +46,12 @@ impl<W> Default for Leased<W> {
 /// `W` is a caller whose reply waits for a round.
 pub struct Home<W> {
     keys: HashMap<Vec<u8>, Leased<W>>,
+    revocations_made: u64,
 }
 
 impl<W> Default for Home<W> {
     fn default() -> Self {
-        Self { keys: HashMap::default() }
+        Self { keys: HashMap::default(), revocations_made: 0 }
     }
 }
 
@@ -60,7 +64,7 @@ impl<W> Home<W> {
         {
             self.keys.insert(key.to_vec(), Leased::default());
         }
-        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations == 0) else {
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations.is_empty()) else {
             return false;
         };
         match leased.holders.iter_mut().find(|(known, _)| *known == holder) {
@@ -87,8 +91,10 @@ impl<W> Home<W> {
             holders.extend(nodes.into_iter().map(|node| (node, until)));
             (leased.is_everywhere, leased.cleared_until) = (!holders.is_empty(), until);
         }
-        leased.revocations += u32::from(!holders.is_empty());
-        (!holders.is_empty()).then_some(Revocation(holders))
+        let until = holders.iter().map(|&(_, until)| until).max()?;
+        self.revocations_made += 1;
+        leased.revocations.push((self.revocations_made, until));
+        Some(Revocation { id: self.revocations_made, holders })
     }
 
     /// Whether a read in a slot that was just taken over must first count as a write. The previous
@@ -102,12 +108,12 @@ impl<W> Home<W> {
     }
 
     pub fn is_round_open(&self, key: &[u8]) -> bool {
-        self.keys.get(key).is_some_and(|leased| leased.revocations > 0)
+        self.keys.get(key).is_some_and(|leased| !leased.revocations.is_empty())
     }
 
     /// Keeps `waiter` until the key's round ends, or gives it back if none is open.
     pub fn wait(&mut self, key: &[u8], waiter: W) -> Option<W> {
-        let Some(leased) = self.keys.get_mut(key).filter(|leased| leased.revocations > 0) else {
+        let Some(leased) = self.keys.get_mut(key).filter(|leased| !leased.revocations.is_empty()) else {
             return Some(waiter);
         };
         leased.waiters.push(waiter);
@@ -115,25 +121,32 @@ impl<W> Home<W> {
     }
 
     /// A revocation is complete. If that ends the round, returns its waiters. `clear_until` is a lease from now.
-    pub fn end(&mut self, key: &[u8], clear_until: Micros) -> Vec<W> {
-        let Some(leased) = self.keys.get_mut(key) else { return Vec::new() };
-        leased.revocations = leased.revocations.saturating_sub(1);
-        if leased.revocations > 0 {
-            return Vec::new();
+    /// `None` if it has been ended before.
+    pub fn end(&mut self, key: &[u8], id: u64, clear_until: Micros) -> Option<Vec<W>> {
+        let leased = self.keys.get_mut(key)?;
+        leased.revocations.swap_remove(leased.revocations.iter().position(|revocation| revocation.0 == id)?);
+        if !leased.revocations.is_empty() {
+            return Some(Vec::new());
         }
         if std::mem::take(&mut leased.is_everywhere) {
             leased.cleared_until = clear_until;
         }
-        std::mem::take(&mut leased.waiters)
+        Some(std::mem::take(&mut leased.waiters))
     }
 
-    /// Forgets the leases that have run out.
-    pub fn sweep(&mut self, now: Micros) {
-        self.keys.retain(|_, leased| {
+    /// Forgets the leases that have run out. Returns the revocations of such leases that are still
+    /// open, by key and id: the caller can end those, whatever has become of its attempts.
+    #[must_use]
+    pub fn sweep(&mut self, now: Micros) -> Vec<(Vec<u8>, u64)> {
+        let mut overdue = Vec::new();
+        self.keys.retain(|key, leased| {
+            let ended = leased.revocations.iter().filter(|&&(_, until)| until <= now);
+            overdue.extend(ended.map(|&(id, _)| (key.clone(), id)));
             leased.holders.retain(|&(_, until)| until > now);
-            !leased.holders.is_empty() || leased.revocations > 0 || leased.cleared_until > now
+            !leased.holders.is_empty() || !leased.revocations.is_empty() || leased.cleared_until > now
         });
         self.keys.shrink_to(self.keys.len() * 4);
+        overdue
     }
 
     pub fn holders(&self, key: &[u8], now: Micros) -> impl Iterator<Item = &NodeId> {

@@ -3,6 +3,7 @@
 //! No event reports a slot move, so ownership is polled. A node grants leases only on a slot that it
 //! has owned for a whole lease. That is also why polling is enough: for another node to have granted
 //! any, the slot must have been away for a whole lease, which no shorter gap between polls can hide.
+//! Nor can a longer one, if no config epoch has risen meanwhile: a slot changes hands only with a new one.
 
 use hotsplit::placement::SLOTS;
 
@@ -13,21 +14,28 @@ pub struct Tenure {
     owned_since: Box<[Micros]>,
     owned: Vec<(u16, u16)>,
     polled_at: Micros,
+    /// The cluster's highest config epoch, then.
+    epoch: u64,
 }
 
 impl Default for Tenure {
     fn default() -> Self {
-        Self { owned_since: vec![Micros::MAX; SLOTS.into()].into(), owned: Vec::new(), polled_at: 0 }
+        Self {
+            owned_since: vec![Micros::MAX; SLOTS.into()].into(),
+            owned: Vec::new(),
+            polled_at: 0,
+            epoch: 0,
+        }
     }
 }
 
 impl Tenure {
     /// Records the ranges of slots that this node owns now. True if it has lost any.
-    pub fn poll(&mut self, owned: &[(u16, u16)], now: Micros, lease: Micros) -> bool {
-        if !self.is_recent(now, lease) {
+    pub fn poll(&mut self, owned: &[(u16, u16)], epoch: u64, now: Micros, lease: Micros) -> bool {
+        if !self.is_recent(now, lease) && epoch != self.epoch {
             self.reset();
         }
-        self.polled_at = now;
+        (self.polled_at, self.epoch) = (now, epoch);
         if self.owned == owned {
             return false;
         }
@@ -35,7 +43,7 @@ impl Tenure {
         for slot in owned.iter().flat_map(|&(first, last)| first..=last.min(SLOTS - 1)).map(usize::from) {
             self.owned_since[slot] = before.owned_since[slot].min(now);
         }
-        (self.owned, self.polled_at) = (owned.to_vec(), now);
+        (self.owned, self.polled_at, self.epoch) = (owned.to_vec(), now, epoch);
         before
             .owned_since
             .iter()
@@ -52,8 +60,12 @@ impl Tenure {
 
     /// Whether all leases on the slot's keys are this node's own.
     pub fn is_steady(&self, slot: u16, now: Micros, lease: Micros) -> bool {
-        self.is_recent(now, lease)
-            && self.owned_since[usize::from(slot)].saturating_add(lease) <= self.polled_at
+        self.is_recent(now, lease) && self.was_steady(slot, lease)
+    }
+
+    /// The same, as of the last poll.
+    pub fn was_steady(&self, slot: u16, lease: Micros) -> bool {
+        self.owned_since[usize::from(slot)].saturating_add(lease) <= self.polled_at
     }
 
     pub fn owns(&self, slot: u16) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{chores, cluster, holder, loads, relay, rounds, settings, watch};
+use super::{chores, cluster, holder, loads, mailboxes, relay, rounds, settings, watch};
 use crate::server::{Ctx, Event, on_main_thread};
 
 const MAX_TICK_MS: u64 = 200;
@@ -26,6 +26,7 @@ pub fn tick(ctx: &Ctx) {
     rounds::sweep(ctx);
     holder::sweep(ctx);
     loads::sweep(ctx);
+    mailboxes::sweep(ctx);
     if !flags.is_replica() {
         watch::sweep(ctx);
     }
@@ -57,10 +58,10 @@ pub fn server_changed(ctx: &Ctx, event: Event) {
         }
         Event::RoleChanged | Event::LoadEnded => {
             rounds::revoke_where(ctx, |_| true);
+            loads::cancel_where(ctx, |_, _| true);
             cluster::start_afresh(ctx);
             if ctx.flags().is_cluster() {
-                // Valkey promotes at once, before a poll has shown the old primary as failed, and the
-                // first rounds would wait for it. The slots change hands only after this event.
+                // The slots change hands only after this event.
                 on_main_thread(|ctx| cluster::refresh(ctx, 0));
             } else {
                 relay::disconnect(ctx);
@@ -68,7 +69,11 @@ pub fn server_changed(ctx: &Ctx, event: Event) {
         }
         Event::Flush(_) | Event::SwapDb(..) => {
             rounds::revoke_where(ctx, |_| true);
-            loads::follow(ctx, &event);
+            loads::cancel_where(ctx, |db, _| match event {
+                Event::Flush(Some(flushed)) => db == flushed,
+                Event::SwapDb(first, second) => db == first || db == second,
+                _ => true,
+            });
             watch::follow(ctx, &event);
         }
     }

@@ -8,9 +8,6 @@ use crate::server::{Ctx, Locked};
 
 const MAX_NAME_BYTES: usize = 64;
 const REFUSED_FLAGS: [&str; 5] = ["blocking", "admin", "noscript", "pubsub", "movablekeys"];
-/// The modules' reads that are known to depend on the key alone. Any other may draw, or look at the clock.
-const REPEATABLE_FAMILIES: [&str; 7] = ["json.", "bf.", "cf.", "cms.", "topk.", "tdigest.", "ts."];
-const REPEATABLE_VECTOR_READS: &str = "vcard vdim vemb vgetattr vinfo vismember vlinks vrange vsim";
 
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -29,13 +26,9 @@ fn has(list: &Reply, word: &str) -> bool {
 
 /// The server's tips are incomplete: Valkey has none on `HTTL`, and most modules give none at all.
 fn is_repeatable(name: &[u8], flags: &Reply, tips: &Reply) -> bool {
-    let is_known = !has(flags, "module")
-        || REPEATABLE_FAMILIES.iter().any(|family| name.starts_with(family.as_bytes()))
-        || REPEATABLE_VECTOR_READS.split(' ').any(|read| name == read.as_bytes());
-    let draws = name.windows(4).any(|part| part == b"rand");
-    // `TOUCH` is sent for its effect on the key itself.
-    let needs_home = draws || name.ends_with(b"ttl") || name == b"touch";
-    is_known && !needs_home && !has(tips, "nondeterministic_output") && !has(tips, "dont_cache")
+    hotsplit::repeatable::is_repeatable(name, has(flags, "module"))
+        && !has(tips, "nondeterministic_output")
+        && !has(tips, "dont_cache")
 }
 
 fn look_up(ctx: &Ctx, name: &[u8]) -> Option<Traits> {

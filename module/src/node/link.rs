@@ -4,25 +4,38 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use hotsplit::Result;
+use hotsplit::loading::Waiters;
 use hotsplit::manifest::Manifest;
-use hotsplit::net::{Lane, Merger, Remote, Router, explain_to_operator, peer};
+use hotsplit::net::{Failure, Lane, Merger, Payload, Remote, Router, peer, peer_message};
 use hotsplit::split::{self, Gatherer};
-use hotsplit::topology::Address;
-use hotsplit::wire::{self, Answer, Call, Revoke};
-use hotsplit::{Error, Result};
+use hotsplit::wire::{Answer, Call, Revoke, Takeover};
+use hotsplit::{Error, topology};
 use parking_lot::Mutex;
 use redis::Value;
 
+use super::replicas::Waits;
 use super::settings;
-use crate::lease::NodeId;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+/// A key to revoke, and what this node says of its slots if it has just taken over that key's.
+type Revocation = (Option<Bytes>, Option<Arc<Takeover>>);
+
+/// What came of one attempt to revoke.
+#[derive(Clone, Copy, PartialEq)]
+enum Revoked {
+    Yes,
+    NotYet,
+    NobodyListens,
+}
+
 pub struct Link {
     pub router: Arc<Router>,
+    pub waits: Waits,
+    pub load_waiters: Arc<Waiters>,
     gatherer: Gatherer,
-    revokes: Arc<Merger<Bytes, ()>>,
-    waits: Arc<Merger<(), ()>>,
+    revokes: Arc<Merger<Revocation, Revoked>>,
 }
 
 fn net(router: &Arc<Router>, started: Instant) -> Remote {
@@ -31,7 +44,14 @@ fn net(router: &Arc<Router>, started: Instant) -> Remote {
 
 impl Link {
     pub fn new(router: Arc<Router>) -> Self {
-        Self { router, gatherer: Gatherer::default(), revokes: Arc::default(), waits: Arc::default() }
+        let (waits, gatherer, revokes) = Default::default();
+        Self {
+            load_waiters: Waiters::new(router.clone(), true, settings::timeout()),
+            router,
+            waits,
+            gatherer,
+            revokes,
+        }
     }
 
     pub fn net(&self) -> Remote {
@@ -55,60 +75,45 @@ impl Link {
 
     /// Returns when the holder has dropped its copies of `key`. It may never return: the caller stops
     /// waiting when the lease ends.
-    pub async fn revoke(&self, holder: &NodeId, address: &Address, key: Bytes) {
+    pub async fn revoke(&self, holder: &topology::Node, key: Option<Bytes>, takeover: Option<Arc<Takeover>>) {
         let make_run = || {
-            let (node, holder) = (self.router.node(address), holder.clone());
-            move |keys: Vec<Bytes>, _| {
-                let (node, count) = (node.clone(), keys.len());
-                let mut command = peer("REVOKE");
-                command.arg(wire::encode(&Revoke { holder: holder.to_string(), keys }));
-                let deadline = Instant::now() + Duration::from_micros(settings::lease());
-                async move { vec![Router::send_to(&node, Lane::Read, &command, deadline).await.map(drop); count] }
+            let (node, holder) = (self.router.node(holder), holder.id.clone());
+            move |revocations: Vec<Revocation>, _| {
+                let (node, count) = (node.clone(), revocations.len());
+                let (keys, mut takeovers): (Vec<_>, Vec<_>) = revocations.into_iter().unzip();
+                let revoke = Revoke { holder: holder.clone(), keys: keys.into_iter().flatten().collect() };
+                let command = match takeovers.pop().flatten() {
+                    Some(takeover) => peer_message(peer("REVOKE"), &(revoke, takeover)),
+                    None => peer_message(peer("REVOKE"), &revoke),
+                };
+                async move { vec![Ok(send_revocation(&node, &command).await); count] }
             }
         };
-        // A node without the module holds no copy.
-        while !matches!(
-            self.revokes.submit(holder.as_bytes(), key.clone(), Instant::now, make_run).await,
-            Ok(()) | Err(Error::ModuleMissing(_))
-        ) {
-            tokio::time::sleep(RETRY_PAUSE).await;
+        // A former owner can turn down a takeover's revocation for a while, and the others must not wait with it.
+        let queue = [holder.id.as_bytes(), &[takeover.is_some().into()]].concat();
+        loop {
+            match self.revokes.submit(&queue, (key.clone(), takeover.clone()), Instant::now, make_run).await {
+                Ok(Revoked::Yes) => return,
+                // Its process has ended, and its copies with it. Had it come back, it would get no new ones.
+                Ok(Revoked::NobodyListens) if holder.failed && takeover.is_some() => return,
+                _ => tokio::time::sleep(RETRY_PAUSE).await,
+            }
         }
     }
+}
 
-    /// Returns when that many replicas of the node at `address` have all that it has written so far.
-    pub async fn await_replicas(&self, address: &Address, replicas: u32) -> Result<()> {
-        let make_run = || {
-            let node = self.router.node(address);
-            move |callers: Vec<()>, started: Instant| {
-                let (node, deadline) = (node.clone(), started + settings::timeout() * 3 / 4);
-                async move {
-                    let mut wait = redis::cmd("WAIT");
-                    wait.arg(replicas)
-                        .arg(deadline.saturating_duration_since(Instant::now()).as_millis().max(1) as u64);
-                    let outcome = match node
-                        .send(
-                            Lane::Wait,
-                            Some(&peer("MARK")),
-                            &wait,
-                            Instant::now(),
-                            deadline + settings::timeout() / 8,
-                        )
-                        .await
-                    {
-                        Ok(Value::Int(count)) if count >= replicas.into() => Ok(()),
-                        Ok(Value::Int(count)) => Err(Error::Unknown(format!(
-                            "only {count} of {replicas} replicas confirmed the write in time"
-                        ))),
-                        Ok(Value::ServerError(error)) => {
-                            Err(Error::from_reply(error.code(), error.details().unwrap_or_default()))
-                        }
-                        Err(hotsplit::net::Failure::Fatal(error)) => Err(error),
-                        _ => Err(Error::Unknown("the replicas did not confirm the write".into())),
-                    };
-                    vec![outcome.map_err(|error| explain_to_operator(error).after_write()); callers.len()]
-                }
-            }
-        };
-        self.waits.submit(&replicas.to_le_bytes(), (), Instant::now, make_run).await
+async fn send_revocation(node: &hotsplit::net::Node, command: &redis::Cmd) -> Revoked {
+    let now = Instant::now();
+    match node
+        .send(Lane::Read, Payload::One(command), now, now + Duration::from_micros(settings::lease()))
+        .await
+    {
+        Ok(Value::Okay) => Revoked::Yes,
+        // The connection has shown that this is the node that was meant, and without the module it holds no copy.
+        Ok(Value::ServerError(error)) if matches!(node.refusal(&error), Error::ModuleMissing(_)) => {
+            Revoked::Yes
+        }
+        Err(Failure::NobodyListens(_)) => Revoked::NobodyListens,
+        _ => Revoked::NotYet,
     }
 }

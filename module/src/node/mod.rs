@@ -12,13 +12,17 @@ pub mod inline;
 pub mod inner;
 mod link;
 pub mod loads;
+pub mod mailboxes;
 pub mod parts;
 pub mod relay;
+mod replicas;
 pub mod rounds;
 pub mod serve;
 pub mod settings;
 pub mod sign_in;
 pub mod stats;
+pub mod takeovers;
+pub mod view;
 pub mod watch;
 
 use foldhash::HashMap;

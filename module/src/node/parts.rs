@@ -116,6 +116,8 @@ pub fn serve(
     }
     if world.has_net_risen {
         rounds::written(ctx, place.sub_key);
+    } else if store.is_changed() {
+        rounds::fence_former_owner(ctx, place.sub_key, place.slot);
     }
     let promises = |outcome: &Outcome| {
         matches!(outcome, Outcome::Granted | Outcome::Confirmed | Outcome::Released | Outcome::Units(_))

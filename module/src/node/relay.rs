@@ -50,7 +50,7 @@ pub fn link(ctx: &Ctx, db: usize) -> Result<Arc<Link>> {
     if let Some(link) = RELAY.borrow(ctx).links.get(&db) {
         return Ok(link.clone());
     }
-    let router = Router::new(sign_in::dialer(ctx, db)?, Vec::new());
+    let router = Router::new(sign_in::dialer(ctx, db)?, None);
     router.set_topology(view.topology.clone());
     let link = Arc::new(Link::new(router));
     RELAY.borrow(ctx).links.insert(db, link.clone());
@@ -101,6 +101,12 @@ pub fn admit(ctx: &Ctx) -> Result<Blocked> {
     if !ctx.flags().can_block() {
         return Err(cannot_block());
     }
+    // The server answers no blocked caller until a load has ended, and that can take minutes.
+    if ctx.flags().is_loading() {
+        return Err(Error::TryAgain(
+            "this node is loading its data, and cannot ask another meanwhile".into(),
+        ));
+    }
     if Blocked::count() >= MAX_WAITING {
         stats::LIMIT_WAITING.add();
         return Err(Error::TryAgain(format!("{MAX_WAITING} callers are already waiting on this node")));
@@ -117,13 +123,13 @@ pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(
     defer_on_link(ctx, |link, _| job(link.net()))
 }
 
-/// As [`defer`], for a job that may wait long and is of no use once its caller has gone.
+/// As [`defer_on_link`], for a job that may wait long and is of no use once its caller has gone.
 pub fn defer_while_connected<F: Future<Output = Result<Reply>> + Send + 'static>(
     ctx: &Ctx,
-    job: impl FnOnce(Remote) -> F,
+    job: impl FnOnce(Arc<Link>) -> F,
 ) -> Result<()> {
     defer_on_link(ctx, |link, caller| {
-        let (job, handle) = futures_util::future::abortable(job(link.net()));
+        let (job, handle) = futures_util::future::abortable(job(link));
         caller.on_hang_up(ctx, move || handle.abort());
         job.map(|outcome| outcome.unwrap_or(Ok(Reply::Null)))
     })

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use hotsplit::placement::slot;
 use hotsplit::wire::Reply;
 use hotsplit::{Error, Result};
 
-use super::{cluster, holder, relay, settings, stats};
+use super::{cluster, holder, relay, settings, stats, takeovers};
 use crate::lease::{Home, Micros, Revocation, Strangers};
 use crate::server::{Blocked, Ctx, Locked, now, on_main_thread};
 
@@ -23,8 +24,9 @@ static HOME: Locked<Home<Held>> = Locked::new();
 
 /// Tries to record a lease for the node with this id. Returns its length, or 0.
 pub fn grant(ctx: &Ctx, key: &[u8], holder: &str, life: Option<Micros>) -> Micros {
-    // A node whose writes are paused is about to hand over, and would not hear of the next write.
-    if cluster::view(ctx).topology.node(holder).is_none()
+    // A node whose writes are paused is about to hand over, and would not hear of the next write. And
+    // the next owner takes a failed node that refuses connections to have no copies.
+    if cluster::view(ctx).topology.node(holder).is_none_or(|holder| holder.failed)
         || ctx.is_paused()
         || cluster::strangers(ctx, key).is_some()
     {
@@ -72,38 +74,60 @@ pub fn is_open(ctx: &Ctx, key: &[u8]) -> bool {
     HOME.borrow(ctx).is_round_open(key)
 }
 
+/// For a write to a part. In a slot that was just taken over, the first one opens a round, so that it is
+/// not acknowledged while the former owner still answers for the part.
+#[inline]
+pub fn fence_former_owner(ctx: &Ctx, sub_key: &[u8], slot: u16) {
+    if ctx.is_cluster() && !cluster::was_steady(ctx, slot) && HOME.borrow(ctx).needs_clearing(sub_key, now())
+    {
+        written(ctx, sub_key);
+    }
+}
+
 fn open(ctx: &Ctx, key: &[u8], strangers: Option<Strangers>) {
-    let began = now();
-    let Some(Revocation(mut holders)) = HOME.borrow(ctx).written(key, began, strangers) else { return };
+    let (began, is_takeover) = (now(), strangers.is_some());
+    let Some(Revocation { id, mut holders }) = HOME.borrow(ctx).written(key, began, strangers) else {
+        return;
+    };
     stats::ROUNDS.add();
-    let view = cluster::view(ctx);
     holder::revoke(ctx, key);
+    if is_takeover && !cluster::owns(ctx, slot(key)) {
+        // The slot may have come since the last poll, and its former owner must be told so.
+        cluster::refresh(ctx, 0);
+    }
+    let view = cluster::view(ctx);
     holders.retain(|(holder, _)| *holder != view.me);
     if holders.is_empty() {
-        return end(ctx, key);
+        return end(ctx, key, id, false);
     }
-    let (link, key) = (relay::link(ctx, 0).ok(), Bytes::copy_from_slice(key));
-    let revoked = key.clone();
+    let (link, key) = (relay::link(ctx, 0), Bytes::copy_from_slice(key));
+    let (revoked, takeover) = (key.clone(), is_takeover.then(|| takeovers::own(&view)));
     let job = async move {
+        let link = link?;
         let revokes = holders.iter().map(|(holder, until)| {
             let revoke = async {
-                match link.as_ref().zip(view.topology.node(holder)) {
-                    Some((link, node)) => link.revoke(holder, &node.address, revoked.clone()).await,
+                match view.topology.node(holder) {
+                    Some(node) => link.revoke(node, Some(revoked.clone()), takeover.clone()).await,
                     None => std::future::pending().await,
                 }
             };
             tokio::time::timeout(Duration::from_micros(until - began), revoke)
         });
-        if join_all(revokes.collect::<Vec<_>>()).await.iter().any(Result::is_err) {
-            stats::ROUND_TIMEOUTS.add();
-        }
-        Ok(())
+        Ok(join_all(revokes.collect::<Vec<_>>()).await.iter().any(Result::is_err))
     };
-    relay::spawn(ctx, job, |_| on_main_thread(move |ctx| end(ctx, &key)));
+    // If the job fails, nothing is known of the holders, and `sweep` ends the round when their leases have.
+    relay::spawn(ctx, job, move |outcome| {
+        if let Ok(has_timed_out) = outcome {
+            on_main_thread(move |ctx| end(ctx, &key, id, has_timed_out));
+        }
+    });
 }
 
-fn end(ctx: &Ctx, key: &[u8]) {
-    let waiters = HOME.borrow(ctx).end(key, now() + settings::lease());
+fn end(ctx: &Ctx, key: &[u8], id: u64, has_timed_out: bool) {
+    let Some(waiters) = HOME.borrow(ctx).end(key, id, now() + settings::lease()) else { return };
+    if has_timed_out {
+        stats::ROUND_TIMEOUTS.add();
+    }
     waiters.into_iter().for_each(|held| release(ctx, held));
 }
 
@@ -129,7 +153,8 @@ fn release(ctx: &Ctx, Held { caller, db, reply, replicas }: Held) {
             .topology
             .node(&view.me)
             .ok_or_else(|| Error::invalid("this node does not know its own address"))?;
-        link?.await_replicas(&me.address, replicas).await
+        let link = link?;
+        link.waits.confirm(&link.router.node(me), replicas).await
     };
     relay::spawn(ctx, job, |outcome| {
         caller.reply(outcome.map_or_else(|error| error.after_write().into(), |()| reply))
@@ -147,7 +172,8 @@ pub fn holders(ctx: &Ctx, key: &[u8]) -> Vec<String> {
 }
 
 pub fn sweep(ctx: &Ctx) {
-    HOME.borrow(ctx).sweep(now());
+    let overdue = HOME.borrow(ctx).sweep(now());
+    overdue.into_iter().for_each(|(key, id)| end(ctx, &key, id, true));
 }
 
 pub fn leased_keys(ctx: &Ctx) -> usize {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use hotsplit::manifest::{Manifest, Part};
 use hotsplit::placement::{self, parse_sub_key, sub_key};
 use hotsplit::wire::{
-    self, Class, Content, Found, Grant, Holding, PartOp, Query, Reply, Request, Response, Token, View, Write,
+    self, BellAddress, Class, Content, Found, Grant, Holding, PartOp, Query, Reply, Request, Response, Token,
+    View, Write,
 };
 use hotsplit::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -102,20 +103,32 @@ pub fn serve(ctx: &Ctx, name: &[u8], request: &Request) -> Result<Served> {
                 holders: rounds::holders(ctx, name),
             })
         }
-        (Request::Turn { load_ms }, _) => match shown(Response::Reply(value(&mut open())))? {
-            Response::Reply(Reply::Null) => {
-                Ok(loads::take_turn(ctx, name, *load_ms)?.map_or(Response::NotYet, Response::Ticket))
-            }
-            response => Ok(response),
-        },
-        (Request::Pass { ticket }, _) => {
-            loads::pass(ctx, name, *ticket);
+        (&Request::Turn { load_ms }, _) => value_or_turn(ctx, name, load_ms, None),
+        (&Request::Watch { load_ms, bell }, _) => value_or_turn(ctx, name, load_ms, Some(bell)),
+        (&Request::Renew { ticket, load_ms }, _) => {
+            Ok(Response::Reply(Reply::Integer(loads::renew(ctx, name, ticket, load_ms).into())))
+        }
+        (&Request::Pass { ticket }, _) => {
+            loads::pass(ctx, name, ticket, None);
+            Ok(Response::Done)
+        }
+        (&Request::GiveUp { ticket, ending }, _) => {
+            loads::pass(ctx, name, ticket, Some(ending));
             Ok(Response::Done)
         }
         (Request::Write { write, resp3 }, _) => self::write(ctx, name, write, *resp3),
         _ => return change_manifest(ctx, name, request),
     };
     response.map(Served::from)
+}
+
+fn value_or_turn(ctx: &Ctx, key: &[u8], load_ms: u64, bell: Option<BellAddress>) -> Result<Response> {
+    let value = value(&mut look(ctx, key));
+    match value {
+        _ if !rounds::may_show(ctx, key)? => Ok(Response::NotYet),
+        Reply::Null => loads::take_turn(ctx, key, load_ms, bell),
+        value => Ok(Response::Reply(value)),
+    }
 }
 
 /// The manifest that a part's caller goes by, or the refusal to send.

@@ -1,8 +1,9 @@
 //! How the relay connects: this server's own address, credentials and TLS files, from its configuration.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hotsplit::net::Dialer;
+use hotsplit::net::{Dialer, Tls};
 use hotsplit::topology::Address;
 use hotsplit::wire::Reply;
 use hotsplit::{Error, Result};
@@ -11,12 +12,32 @@ use redis::{ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnection
 use super::settings::{PEER_PASSWORD, PEER_USER};
 use crate::server::{Ctx, Locked};
 
-/// How this server reaches itself.
+const TLS_SETTINGS: [&str; 6] = [
+    "tls-cert-file",
+    "tls-key-file",
+    "tls-client-cert-file",
+    "tls-client-key-file",
+    "tls-ca-cert-file",
+    "tls-ca-cert-dir",
+];
+
+/// How this server reaches itself, and how it is reached.
+#[derive(Default)]
 pub struct Own {
     /// With port 0, the host is the path of a Unix socket.
     pub address: Address,
     pub prefers_hostnames: bool,
-    uses_tls: bool,
+    /// Whether redirects leave out the host.
+    pub hides_hosts: bool,
+    pub uses_tls: bool,
+    pub node_timeout_ms: Option<u64>,
+}
+
+impl Own {
+    /// An address as this server's own redirects give it.
+    pub fn redirect_to(&self, address: &Address) -> String {
+        if self.hides_hosts { format!(":{}", address.port) } else { address.to_string() }
+    }
 }
 
 static OWN: Locked<Option<Arc<Own>>> = Locked::new();
@@ -58,10 +79,13 @@ pub fn own(ctx: &Ctx) -> Arc<Own> {
         None if !flags.is_cluster() => Address { host: config(ctx, "unixsocket"), port: 0 },
         port => Address { host: host.into(), port: port.unwrap_or(0) },
     };
+    let endpoint_type = config(ctx, "cluster-preferred-endpoint-type");
     let own = Own {
         address,
-        prefers_hostnames: config(ctx, "cluster-preferred-endpoint-type") == "hostname",
+        prefers_hostnames: endpoint_type == "hostname",
+        hides_hosts: endpoint_type == "unknown-endpoint",
         uses_tls,
+        node_timeout_ms: config(ctx, "cluster-node-timeout").parse().ok(),
     };
     OWN.borrow(ctx).insert(Arc::new(own)).clone()
 }
@@ -84,15 +108,20 @@ pub fn dialer(ctx: &Ctx, db: usize) -> Result<Dialer> {
         _ => ConnectionAddr::Tcp(host, port),
     };
     let info = address.into_connection_info().map_err(Error::invalid)?.set_redis_settings(redis);
+    if !own.uses_tls {
+        return Ok(Dialer::new(info));
+    }
+    let paths = TLS_SETTINGS.map(|name| (name, config(ctx, name))).into();
     // Like the server's own links, it checks the certificate's authority but not its host name.
-    if own.uses_tls { Dialer::with_tls(info, certificates(ctx)?, false) } else { Ok(Dialer::new(info)) }
+    Ok(Dialer::with_tls(info, Tls::new(move || certificates(&paths), false)?))
 }
 
-fn certificates(ctx: &Ctx) -> Result<TlsCertificates> {
+/// Reads the files, given the value of each of [`TLS_SETTINGS`].
+fn certificates(paths: &BTreeMap<&str, String>) -> Result<TlsCertificates> {
     let unreadable =
         |name: &str, error| Error::invalid(format_args!("the hotsplit relay cannot read {name}: {error}"));
     let file = |name: &str| {
-        let path = config(ctx, name);
+        let path = &paths[name];
         (!path.is_empty()).then(|| std::fs::read(path).map_err(|error| unreadable(name, error))).transpose()
     };
     let identity = match file("tls-client-cert-file")? {
@@ -100,7 +129,7 @@ fn certificates(ctx: &Ctx) -> Result<TlsCertificates> {
         None => file("tls-cert-file")?.zip(file("tls-key-file")?),
     };
     let mut authorities: Vec<Vec<u8>> = file("tls-ca-cert-file")?.into_iter().collect();
-    let folder = config(ctx, "tls-ca-cert-dir");
+    let folder = &paths["tls-ca-cert-dir"];
     if !folder.is_empty() {
         let entries = std::fs::read_dir(folder).map_err(|error| unreadable("tls-ca-cert-dir", error))?;
         authorities.extend(entries.flatten().filter_map(|entry| std::fs::read(entry.path()).ok()));

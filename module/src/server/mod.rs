@@ -15,6 +15,7 @@ mod access;
 mod allocator;
 mod blocked;
 mod call;
+mod cluster;
 mod config;
 mod events;
 mod filter;

@@ -38,8 +38,21 @@ pub struct Declaration {
     pub summary: &'static str,
 }
 
-const INTEGER_NAMES: [&str; 11] =
-    ["seconds", "milliseconds", "ms", "n", "units", "count", "offset", "cursor", "ticket", "first", "last"];
+const INTEGER_NAMES: [&str; 13] = [
+    "seconds",
+    "milliseconds",
+    "ms",
+    "n",
+    "units",
+    "count",
+    "offset",
+    "cursor",
+    "ticket",
+    "first",
+    "last",
+    "replicas",
+    "timeout",
+];
 
 type Handler = extern "C" fn(*mut raw::RedisModuleCtx, *mut *mut raw::RedisModuleString, c_int) -> c_int;
 

@@ -67,10 +67,10 @@ impl World {
 
     pub fn tick(&mut self, node: usize) {
         let (now, owned) = (self.clock(node), (self.owner == node).then_some((SLOT, SLOT)));
-        if self.nodes[node].tenure.poll(owned.as_slice(), now, LEASE) {
+        if self.nodes[node].tenure.poll(owned.as_slice(), self.epoch, now, LEASE) {
             self.changed(node);
         }
-        self.nodes[node].home.sweep(now);
+        self.nodes[node].home.sweep(now).into_iter().for_each(|(_, id)| self.end(node, id));
         self.nodes[node].copies.sweep(now, COPY_MEMORY);
     }
 
@@ -91,15 +91,20 @@ impl World {
 
     fn open(&mut self, node: usize, strangers: Option<Strangers>) {
         let began = self.clock(node);
-        let Some(Revocation(mut holders)) = self.nodes[node].home.written(KEY, began, strangers) else {
+        let Some(Revocation { id: revocation, mut holders }) =
+            self.nodes[node].home.written(KEY, began, strangers)
+        else {
             return;
         };
         self.nodes[node].copies.revoke(KEY);
         holders.retain(|(holder, _)| *holder != id(node));
         if holders.is_empty() {
-            return self.end(node);
+            return self.end(node, revocation);
         }
-        let revocation = self.serial();
+        if self.strikes(0.05) {
+            // The relay has failed, and only the sweep is left to end the round.
+            return;
+        }
         for (index, (holder, until)) in holders.into_iter().enumerate() {
             let awaited = (revocation, index);
             self.nodes[node].awaited.push(awaited);
@@ -124,13 +129,13 @@ impl World {
         let Some(index) = all.iter().position(|other| *other == awaited) else { return };
         all.swap_remove(index);
         if all.iter().all(|other| other.0 != awaited.0) {
-            self.end(node);
+            self.end(node, awaited.0);
         }
     }
 
-    fn end(&mut self, node: usize) {
+    fn end(&mut self, node: usize, revocation: u64) {
         let clear_until = self.clock(node) + LEASE;
-        for (caller, op) in self.nodes[node].home.end(KEY, clear_until) {
+        for (caller, op) in self.nodes[node].home.end(KEY, revocation, clear_until).unwrap_or_default() {
             self.answer(caller, Some(op));
         }
     }

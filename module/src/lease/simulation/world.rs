@@ -35,6 +35,8 @@ pub struct World {
     pub nodes: [Node; NODES],
     pub owner: usize,
     former_owner: usize,
+    /// Counts the slot's moves.
+    pub epoch: u64,
     pub value: Option<Value>,
     history: History,
     unanswered: usize,
@@ -53,6 +55,7 @@ pub fn run(seed: u64, takeover: Takeover) -> Result<(), Violation> {
         takeover,
         owner: 0,
         former_owner: 1,
+        epoch: 0,
         value: None,
         history: History::default(),
         unanswered: 0,
@@ -83,7 +86,7 @@ impl World {
         self.after(delay, event);
     }
 
-    fn strikes(&mut self, rate: f64) -> bool {
+    pub fn strikes(&mut self, rate: f64) -> bool {
         self.now < HEALS_AT && self.rng.random_bool(rate)
     }
 
@@ -136,6 +139,7 @@ impl World {
         let other = (self.owner + self.rng.random_range(1..NODES)) % NODES;
         let to = if self.rng.random() { self.former_owner } else { other };
         self.former_owner = std::mem::replace(&mut self.owner, to);
+        self.epoch += 1;
         let is_failover = self.rng.random_bool(0.3);
         for node in [self.former_owner, to] {
             if is_failover {

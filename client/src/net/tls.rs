@@ -1,0 +1,179 @@
+//! TLS with given certificates. It trusts what the server's own links trust, which is more than the web's rules allow.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use redis::{RedisConnectionInfo, RedisResult, TlsCertificates};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::link::Link;
+use crate::topology::Address;
+use crate::{Error, Result};
+
+/// The process's provider. Without a default, rustls panics if the application links a second one.
+pub fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds everywhere")]
+    let ring = rustls::crypto::ring::default_provider();
+    // One that is set stays.
+    let _ = ring.clone().install_default();
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring))
+}
+
+pub struct Tls {
+    read: Box<dyn Fn() -> Result<TlsCertificates> + Send + Sync>,
+    checks_host: bool,
+    /// Made from what `read` gave when a connection last worked.
+    config: Mutex<Arc<ClientConfig>>,
+}
+
+impl Tls {
+    /// `read` is called again whenever a connection is turned down, since certificates get renewed.
+    pub fn new(
+        read: impl Fn() -> Result<TlsCertificates> + Send + Sync + 'static,
+        checks_host: bool,
+    ) -> Result<Self> {
+        let config = Mutex::new(configure(read()?, checks_host)?);
+        Ok(Self { read: Box::new(read), checks_host, config })
+    }
+
+    pub(super) async fn connect(
+        &self,
+        address: &Address,
+        settings: &RedisConnectionInfo,
+    ) -> RedisResult<Link> {
+        let attempt = async |config: Arc<ClientConfig>| {
+            let name = ServerName::try_from(address.host.clone()).map_err(std::io::Error::other)?;
+            let socket = TcpStream::connect((&*address.host, address.port)).await?;
+            socket.set_nodelay(true)?;
+            Link::over(TlsConnector::from(config).connect(name, socket).await?, settings).await
+        };
+        let config = self.config.lock().clone();
+        let error = match attempt(config).await {
+            Err(error) if error.is_io_error() && !error.is_connection_refusal() => error,
+            outcome => return outcome,
+        };
+        let renewed =
+            (self.read)().and_then(|files| configure(files, self.checks_host)).map_err(|_| error)?;
+        attempt(renewed.clone()).await.inspect(|_| *self.config.lock() = renewed)
+    }
+}
+
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format_args!("cannot use the TLS files: {cause}"))
+}
+
+fn configure(files: TlsCertificates, checks_host: bool) -> Result<Arc<ClientConfig>> {
+    let parse =
+        |pem: &[u8]| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().map_err(unusable);
+    let given = parse(files.root_cert.as_deref().unwrap_or_default())?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match files.root_cert {
+        Some(_) => given.clone(),
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err(unusable("they name no authority"));
+    }
+    let provider = provider();
+    let verifier =
+        Verifier { roots, given, checks_host, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(unusable)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(Arc::new(match files.client_tls {
+        None => builder.with_no_client_auth(),
+        Some(own) => {
+            let key = PrivateKeyDer::from_pem_slice(&own.client_key).map_err(unusable)?;
+            builder.with_client_auth_cert(parse(&own.client_cert)?, key).map_err(unusable)?
+        }
+    }))
+}
+
+#[derive(Debug)]
+struct Verifier {
+    roots: RootCertStore,
+    /// The authorities that the user named, as against the system's.
+    given: Vec<CertificateDer<'static>>,
+    checks_host: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn is_signed_by_a_given_authority(&self, certificate: &CertificateDer) -> bool {
+        let fields = yasna::parse_der(certificate, |reader| {
+            reader.read_sequence(|fields| {
+                let (body, _algorithm) = (fields.next().read_der()?, fields.next().read_der()?);
+                Ok((body, fields.next().read_bitvec_bytes()?.0))
+            })
+        });
+        let Ok((body, signature)) = fields else { return false };
+        self.given.iter().flat_map(webpki::EndEntityCert::try_from).any(|authority| {
+            self.algorithms
+                .all
+                .iter()
+                .any(|&with| authority.verify_signature(with, &body, &signature).is_ok())
+        })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let (parsed, algorithms) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)
+        {
+            // `openssl req -x509` marks every certificate as an authority's, self-signed or not. The server
+            // takes those. This refusal comes only after the dates have been found good.
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
+                if cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
+            {
+                if !self.is_signed_by_a_given_authority(certificate) {
+                    return Err(CertificateError::UnknownIssuer.into());
+                }
+            }
+            outcome => outcome?,
+        }
+        if self.checks_host {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
