@@ -84,6 +84,10 @@ impl Cli {
             {
                 *target = port;
             }
+            if let ConnectionAddr::TcpTls { insecure, .. } = &mut address {
+                // redis-rs refuses some certificates that the server takes.
+                *insecure = true;
+            }
             let settings = self.info.redis_settings().clone().set_skip_set_lib_name();
             let tcp = self.info.tcp_settings().clone().set_nodelay(true);
             let info = self.info.clone().set_addr(address).set_redis_settings(settings).set_tcp_settings(tcp);

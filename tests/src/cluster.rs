@@ -30,6 +30,11 @@ pub struct Spec {
     pub tap: Option<Arc<Tap>>,
     /// Consecutive ports from this one, in place of free ones.
     pub first_port: Option<u16>,
+    /// Puts a proxy before each node's end of the cluster bus.
+    pub has_bus_proxies: bool,
+    /// Gives all nodes the same ports, each on a loopback address of its own, as containers have. The
+    /// methods that tell nodes apart by their ports are then of no use.
+    pub has_own_hosts: bool,
 }
 
 impl Default for Spec {
@@ -45,6 +50,8 @@ impl Default for Spec {
             tls,
             tap,
             first_port,
+            has_bus_proxies: false,
+            has_own_hosts: false,
         }
     }
 }
@@ -72,10 +79,10 @@ pub struct Cluster {
 }
 
 fn greet<'a>(node: &Server, others: impl Iterator<Item = &'a Server>) {
-    let others = others.filter(|other| other.port != node.port);
-    node.cli().pipeline(
-        others.map(|other| format!("CLUSTER MEET 127.0.0.1 {} {}", other.announced_port(), other.bus_port)),
-    );
+    let others = others.filter(|other| other.url() != node.url());
+    node.cli().pipeline(others.map(|other| {
+        format!("CLUSTER MEET {} {} {}", other.host, other.announced_port(), other.announced_bus_port())
+    }));
 }
 
 impl Cluster {
@@ -86,7 +93,16 @@ impl Cluster {
     fn start(spec: Spec) -> Self {
         let (shards, count) = (spec.shards, spec.shards * (1 + spec.replicas));
         let port = |index| spec.first_port.map_or_else(free_port, |first| first + index as u16);
-        let nodes: Vec<_> = (0..count).map(|index| Server::start(spec.clone(), port(index))).collect();
+        let shared_ports = spec.has_own_hosts.then(|| (free_port(), free_port()));
+        let start = |index| {
+            let mut node = Server::prepare(spec.clone(), port(index));
+            if let Some((port, bus_port)) = shared_ports {
+                (node.host, node.port, node.bus_port) = (format!("127.0.0.{}", 10 + index), port, bus_port);
+            }
+            node.restart();
+            node
+        };
+        let nodes: Vec<_> = (0..count).map(start).collect();
         let cluster = Self { nodes, spec };
         for shard in 0..shards {
             let edge = |shard| shard * usize::from(SLOTS) / shards;

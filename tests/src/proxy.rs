@@ -1,4 +1,4 @@
-//! A TCP proxy before a node, to delay, hold or cut what passes. The cluster bus does not go through it.
+//! A TCP proxy before a node, to delay, hold or cut what passes.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -61,6 +61,8 @@ struct State {
     is_held: AtomicBool,
     is_stopped: AtomicBool,
     delay_ms: AtomicU64,
+    /// A connection passes nothing once this has changed.
+    era: AtomicU64,
 }
 
 pub struct Proxy {
@@ -96,6 +98,11 @@ impl Proxy {
         self.state.is_held.store(is_held, SeqCst);
     }
 
+    /// The connections that are open now go silent for good, as behind an expired NAT entry. New ones work.
+    pub fn forget_connections(&self) {
+        self.state.era.fetch_add(1, SeqCst);
+    }
+
     pub fn delay(&self, milliseconds: u64) {
         self.state.delay_ms.store(milliseconds, SeqCst);
     }
@@ -116,9 +123,13 @@ fn pump(
 ) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
+    let era = state.era.load(SeqCst);
     std::thread::spawn(move || {
         let mut chunk = vec![0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut chunk) {
+            if state.era.load(SeqCst) != era {
+                continue;
+            }
             while state.is_held.load(SeqCst) && !state.is_stopped.load(SeqCst) {
                 std::thread::sleep(ms(2));
             }

@@ -87,10 +87,13 @@ pub fn clean_up_on_signal() {
 }
 
 pub struct Server {
+    /// A loopback address. A restart takes up a new one.
+    pub host: String,
     pub port: u16,
     pub bus_port: u16,
     /// What other nodes and redirected clients connect through, if the spec asks for one.
     pub proxy: Option<Proxy>,
+    pub bus_proxy: Option<Proxy>,
     pub spec: Spec,
     folder: TempDir,
     child: Option<Child>,
@@ -111,12 +114,19 @@ impl Server {
     pub fn prepare(spec: Spec, port: u16) -> Self {
         let proxy = spec.tap.clone().map(|tap| Proxy::start(port, tap));
         let folder = tempfile::Builder::new().prefix("hotsplit-").tempdir().unwrap();
-        Self { port, bus_port: free_port(), proxy, spec, folder, child: None }
+        let bus_port = free_port();
+        let bus_proxy = spec.has_bus_proxies.then(|| Proxy::start(bus_port, Default::default()));
+        Self { host: "127.0.0.1".into(), port, bus_port, proxy, bus_proxy, spec, folder, child: None }
     }
 
     fn config(&self) -> String {
-        let Self { port, bus_port, spec, .. } = self;
-        let mut lines = vec!["bind 127.0.0.1\nsave \"\"\nlogfile log\nenable-debug-command yes\nenable-module-command yes\nrepl-diskless-sync-delay 0".to_string()];
+        let Self { host, port, bus_port, spec, .. } = self;
+        let mut lines = vec!["save \"\"\nlogfile log\nenable-debug-command yes\nenable-module-command yes\nrepl-diskless-sync-delay 0".to_string()];
+        lines.push(match &**host {
+            "127.0.0.1" => format!("bind {host}"),
+            // Protected mode takes no other loopback address for one.
+            _ => format!("bind {host}\nbind-source-addr {host}\nprotected-mode no"),
+        });
         lines.push(match &spec.tls {
             None => format!("port {port}"),
             Some(folder) => {
@@ -137,9 +147,10 @@ impl Server {
                 spec.node_timeout_ms
             ));
             lines.push("cluster-replica-validity-factor 0\ncluster-allow-replica-migration no\nrepl-ping-replica-period 1".into());
-            lines.extend(self.proxy.iter().map(|proxy| {
-                format!("cluster-announce-port {}\ncluster-announce-bus-port {bus_port}", proxy.port)
-            }));
+            lines.extend(self.proxy.iter().map(|proxy| format!("cluster-announce-port {}", proxy.port)));
+            if self.proxy.is_some() || self.bus_proxy.is_some() {
+                lines.push(format!("cluster-announce-bus-port {}", self.announced_bus_port()));
+            }
         }
         lines.push(spec.config.clone());
         lines.join("\n") + "\n"
@@ -206,11 +217,15 @@ impl Server {
         self.proxy.as_ref().map_or(self.port, |proxy| proxy.port)
     }
 
+    pub fn announced_bus_port(&self) -> u16 {
+        self.bus_proxy.as_ref().map_or(self.bus_port, |proxy| proxy.port)
+    }
+
     pub fn url(&self) -> String {
         let scheme = if self.spec.tls.is_some() { "rediss" } else { "redis" };
         let password =
             self.spec.password.as_ref().map(|password| format!(":{password}@")).unwrap_or_default();
-        format!("{scheme}://{password}127.0.0.1:{}", self.port)
+        format!("{scheme}://{password}{}:{}", self.host, self.port)
     }
 
     /// A connection to this server alone, which follows no redirect.

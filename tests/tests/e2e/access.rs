@@ -1,4 +1,3 @@
-use std::process::Command;
 use std::sync::Arc;
 
 use hotsplit::blocking::Client;
@@ -9,7 +8,7 @@ use hotsplit_tests::{Cli, Cluster, Server, Spec, assert_starts};
 
 use crate::configured;
 
-fn works_throughout(cluster: &Cluster) {
+pub fn works_throughout(cluster: &Cluster) {
     Load::start(cluster, &ALL_KEYS, 1).finish_without_errors();
     assert_eq!(
         cluster[0].say("HOTSPLIT.CHECK").matches("reachable 1 signed-in 1 version 0").count(),
@@ -41,27 +40,6 @@ fn requirepass_needs_no_other_setting_and_stays_secret() {
         let told = node.log() + &node.cli().text("INFO everything") + &node.say("HOTSPLIT.CHECK");
         assert!(!told.contains("hunter2") && !told.contains("load:"));
     }
-}
-
-#[test]
-fn tls_with_client_certificates() {
-    let folder = tempfile::tempdir().unwrap();
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let node = "-subj /CN=node -keyout node.key -out node.crt -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    for rest in ["-subj /CN=authority -keyout ca.key -out ca.crt", node] {
-        let output = Command::new("openssl")
-            .args(format!("{request} {rest}").split(' '))
-            .current_dir(&folder)
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
-    // The first client in a process chooses the TLS provider for the plain connections too.
-    drop(Client::connect([format!("rediss://127.0.0.1:{}", hotsplit_tests::server::free_port())]));
-    let cluster = Spec { replicas: 1, tls: Some(folder.path().into()), ..Spec::default() }.start();
-    works_throughout(&cluster);
-    let anonymous = redis::TlsCertificates { client_tls: None, ..cluster.spec.certificates().unwrap() };
-    assert!(Client::connect_with(cluster.urls(), hotsplit::Options::default().tls(anonymous)).is_err());
 }
 
 #[test]

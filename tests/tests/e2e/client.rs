@@ -204,3 +204,27 @@ async fn a_long_pipeline_behind_a_waiting_write_is_answered() {
     let counts = futures_util::future::try_join_all((0..2000).map(|_| client.write::<u32>(&increment))).await;
     assert_eq!(counts.unwrap().into_iter().max(), Some(2000));
 }
+
+#[test]
+fn a_scan_that_is_built_with_a_cursor_argument_gets_on() {
+    let server = Server::standalone("");
+    server.cli().pipeline((0..1000).map(|field| format!("HSET h {field} v")));
+    let (client, mut cursor, mut fields) = (server.client(), 0, std::collections::HashSet::new());
+    for _ in 0..1000 {
+        let batch: Vec<(u32, String)>;
+        (cursor, batch) = client.read(redis::cmd("HSCAN").arg("h").cursor_arg(cursor)).unwrap();
+        fields.extend(batch);
+    }
+    assert_eq!(fields.len(), 1000);
+}
+
+#[test]
+fn a_handle_reads_no_number_from_a_key_of_another_kind() {
+    let cluster = Cluster::new(3, 0);
+    cluster.cli().expect("HOTSPLIT.INCRBY n -5 => OK\n HOTSPLIT.STOCK s 5 => OK");
+    for client in [cluster.client(), cluster.client().max_age(ms(1000))] {
+        assert_eq!((client.counter("n").total(), client.stock("s").left()), (Ok(Some(-5)), Ok(Some(5))));
+        assert!(matches!(client.stock("n").left(), Err(Error::WrongType(_))));
+        assert!(matches!(client.counter("s").total(), Err(Error::WrongType(_))));
+    }
+}

@@ -1,11 +1,14 @@
 //! End-to-end tests. Each owns its servers; `HOTSPLIT_SERVER` chooses their program.
 
 mod access;
+mod addresses;
 mod any_type;
 mod bad_input;
 mod balancer;
 mod boards;
+mod cancellation;
 mod client;
+mod client_servers;
 mod counters;
 mod crashes;
 mod databases;
@@ -23,7 +26,10 @@ mod servers;
 mod split_faults;
 mod stock;
 mod stored_format;
+mod takeovers;
+mod tls;
 mod values;
+mod waits;
 
 use std::sync::Arc;
 
@@ -32,6 +38,11 @@ use hotsplit_tests::{Cluster, Spec};
 
 /// Far longer than anything takes on a busy machine, so that a lease running out explains nothing.
 const LONG_LEASE: &str = "hotsplit.lease-ms 3000";
+
+async fn client_with_timeout(urls: Vec<String>, timeout_ms: u64) -> hotsplit::Client {
+    let options = hotsplit::Options::default().timeout(hotsplit_tests::ms(timeout_ms));
+    hotsplit::Client::connect_with(urls, options).await.unwrap()
+}
 
 fn configured(config: &str) -> Cluster {
     Spec { config: config.into(), ..Spec::default() }.start()

@@ -222,6 +222,10 @@ fn a_change_of_the_acl_counts_while_a_replica_loads() {
     assert_starts!(app.say(probe), "-ERR syntax");
     replica.ok("ACL SETUSER app resetkeys");
     assert_starts!(app.say(probe), "-NOPERM");
+    // A caller that blocked now would not be answered until the load has ended.
+    replica
+        .cli()
+        .expect("HOTSPLIT.GET k => -TRYAGAIN this node is loading...\n HOTSPLIT.COUNT n => -TRYAGAIN...");
     assert_eq!(replica.info("persistence", "async_loading"), "1");
 }
 

@@ -131,7 +131,8 @@ fn the_application_has_every_ordinary_command_and_no_harmful_one() {
     for (name, flags, has_key) in commands(&nodes[0]) {
         let has = |flag: &str| flags.iter().any(|own| own == flag);
         match name.strip_prefix("hotsplit.") {
-            Some("split" | "merge" | "repair" | "peer|convert") => {}
+            Some("split" | "merge" | "repair") => harmful.push(name),
+            Some("peer|convert") => {}
             Some(_) => ordinary.extend(has_key.then_some(name)),
             // No key pattern confines a write that names no key.
             None => harmful.extend((has("admin") || has("write") && !has_key).then_some(name)),

@@ -1,0 +1,101 @@
+//! Which servers the Rust client believes, and what it does when its connections end.
+
+use hotsplit::blocking::Client;
+use hotsplit::{Error, Options};
+use hotsplit_tests::server::free_port;
+use hotsplit_tests::{Cluster, Server, Spec, eventually, in_parallel, ms};
+
+#[test]
+fn a_stranger_on_a_dead_nodes_port_gets_nothing() {
+    for shards in [0, 1] {
+        let mut cluster = Cluster::new(3, 1);
+        eventually("the map lists the replicas", || cluster.topology().nodes.len() == 6);
+        // The dead node is the first seed too.
+        let urls = cluster.urls().into_iter().rev();
+        let client = Client::connect_with(urls, Options::default().read_from_replicas()).unwrap();
+        client.set("page", "ours").unwrap();
+        client.counter("n").incr(1).unwrap();
+        cluster[5].kill();
+        let stranger = Server::start(Spec { shards, ..Spec::default() }, cluster[5].port);
+        stranger.say("CLUSTER ADDSLOTSRANGE 0 16383");
+        eventually("the stranger serves", || stranger.say("SET page theirs") == "OK");
+        let (began, mut acknowledged) = (std::time::Instant::now(), 1);
+        while began.elapsed() < ms(4000) {
+            client.counter("n").incr(1).unwrap();
+            acknowledged += 1;
+            assert_eq!(client.get::<String>("page").unwrap(), "ours");
+        }
+        assert_eq!(cluster.cli().query::<i64>("HOTSPLIT.COUNT n"), acknowledged);
+        assert_eq!((stranger.say("DBSIZE"), stranger.calls("hotsplit.get")), ("1".into(), 0));
+    }
+}
+
+#[test]
+fn a_cluster_that_is_rebuilt_where_the_seeds_point_is_followed() {
+    let old = Cluster::new(3, 0);
+    let (client, port) = (Client::connect([old[0].url()]).unwrap(), old[0].port);
+    client.set("k", "old").unwrap();
+    drop(old);
+    let new = Spec { shards: 1, first_port: Some(port), ..Spec::default() }.start();
+    eventually("the client has moved", || client.set("k", "new").is_ok());
+    new.cli().expect("GET k => new");
+}
+
+#[test]
+fn among_standalone_servers_it_uses_the_primary_and_follows_a_failover() {
+    let mut first = Server::standalone("");
+    let second = Server::standalone(&format!("replicaof 127.0.0.1 {}", first.port));
+    let client = Client::connect([second.url(), first.url()]).unwrap();
+    client.set("k", 1).unwrap();
+
+    second.ok("REPLICAOF NO ONE");
+    first.ok(&format!("REPLICAOF 127.0.0.1 {}", second.port));
+    eventually("it writes to the new primary", || client.set("k", 2).is_ok());
+    second.cli().expect("GET k => 2");
+
+    // The old primary comes back as one, and must not win the client back while the present one lives.
+    first.restart();
+    std::thread::sleep(ms(2100));
+    (0..200).for_each(|_| client.set("k", 3).unwrap());
+    first.cli().expect("GET k => nil");
+    drop(second);
+    eventually("it moves to the one that is left", || client.set("k", 4).is_ok());
+}
+
+#[test]
+fn threads_lose_no_write_to_connections_that_were_closed_while_idle() {
+    let server = Server::standalone("");
+    let client = server.client();
+    for _ in 0..50 {
+        let results = in_parallel(8, |thread| client.write::<u32>(&redis::Cmd::incr(thread, 1)));
+        assert!(results.iter().all(Result::is_ok), "{results:?}");
+        server.say("CLIENT KILL TYPE normal");
+        std::thread::sleep(ms(10));
+    }
+}
+
+#[test]
+fn an_async_client_outlives_a_runtime_that_is_dropped_or_stands_still() {
+    let server = Server::standalone("");
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let first = runtime();
+    let client = first.block_on(hotsplit::Client::connect([server.url()])).unwrap();
+    let append = redis::Cmd::append("k", "x");
+    assert_eq!(first.block_on(client.write(&append)), Ok(1));
+    drop(first);
+    let second = runtime();
+    assert_eq!(second.block_on(client.write(&append)), Ok(2));
+    assert_eq!(runtime().block_on(client.write(&append)), Ok(3));
+}
+
+#[test]
+fn a_failure_to_connect_names_what_the_user_can_mend() {
+    let server = Server::standalone("user app on >right ~* +@all");
+    let (port, dead) = (server.port, free_port());
+    let no_database = Client::connect([format!("{}/99", server.url())]).err().unwrap();
+    assert!(matches!(&no_database, Error::Invalid(cause) if cause.contains("DB index")), "{no_database}");
+    for ports in [[port, dead], [dead, port]] {
+        let urls = ports.map(|port| format!("redis://app:wrong@127.0.0.1:{port}"));
+        assert!(matches!(Client::connect(urls).err(), Some(Error::NoPerm(_))));
+    }
+}
