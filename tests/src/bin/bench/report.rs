@@ -64,7 +64,7 @@ pub struct Bench {
 }
 
 /// The CPU time of all of a server's threads, in seconds.
-fn cpu_time(server: &Server) -> f64 {
+pub fn cpu_time(server: &Server) -> f64 {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: both calls write only to the places that they are given.
     assert!(unsafe {

@@ -1,4 +1,4 @@
-//! Memory, and what large keys, floods and a failover do to other callers.
+//! Memory, idle waiters, and what large keys, floods and a failover do to other callers.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,15 +6,17 @@ use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use hotsplit::Claim;
-use hotsplit_tests::{Cluster, Spec, eventually, in_parallel};
+use hotsplit_tests::cli::Wire;
+use hotsplit_tests::{Cluster, Spec, eventually, in_parallel, ms};
 
 use crate::drive::RUNTIME;
 use crate::interfaces::{our_tasks, plain_tasks};
 use crate::jobs::{Blocking, Data, Job, id};
 use crate::report::Metric::Latency;
-use crate::report::{Bench, Target};
+use crate::report::{Bench, Target, cpu_time};
 
 pub fn run(bench: &mut Bench) {
+    idle_waiters(bench);
     let cluster = Cluster::new(6, 0);
     stock(bench, &cluster);
     floods(bench, &cluster);
@@ -25,6 +27,43 @@ pub fn run(bench: &mut Bench) {
     }
     drop(cluster);
     failover(bench);
+}
+
+/// Callers that wait on one node, each for a key of its own that another caller is loading.
+fn idle_waiters(bench: &mut Bench) {
+    const WAITERS: usize = 3000;
+    allow_more_files();
+    let cluster = Cluster::new(3, 0);
+    let (home, other) = (&cluster[cluster.owner("k")], &cluster[(cluster.owner("k") + 1) % 3]);
+    for (place, node, command) in [("home", home, "HOTSPLIT.GET"), ("another node", other, "HOTSPLIT.ANY GET")] {
+        let case = format!("{WAITERS} idle LOAD waiters on {WAITERS} keys, at {place}: all three nodes' CPU");
+        if !bench.wants(&case) {
+            continue;
+        }
+        let load = |command, key| format!("{command} {{k}}{}:{key} LOAD 600000", node.port);
+        let turns = home.cli().pipeline((0..WAITERS).map(|key| load("HOTSPLIT.GET", key)));
+        assert!(turns.iter().all(|reply| reply == "nil"));
+        let mut waiters: Vec<_> = (0..WAITERS).map(|_| Wire::open(node.port, false)).collect();
+        waiters.iter_mut().zip(0..).for_each(|(waiter, key)| waiter.send(&hotsplit_tests::cli::words(&load(command, key))));
+        eventually("all wait", || node.stat("blocked_callers") >= WAITERS as u64);
+        // Long enough to take in the one request in ten seconds that a waiter makes in case it was not woken.
+        let (used, began) = (|| cluster.running().map(cpu_time).sum::<f64>(), Instant::now());
+        let before = used();
+        std::thread::sleep(ms(11_000));
+        bench.note(&case, "% of a core", (used() - before) / began.elapsed().as_secs_f64() * 100.0, None, Target::AtMost(5.0));
+        home.cli().pipeline((0..WAITERS).map(|key| format!("SET {{k}}{}:{key} v", node.port)));
+        assert!(waiters.iter_mut().all(|waiter| waiter.run(&["PING"]).starts_with(r"$1\r\nv\r\n")));
+    }
+}
+
+/// The usual limit is 1,024.
+fn allow_more_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls use only the place that they are given.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+    }
 }
 
 /// From the moment that a killed home's replica is a primary, until a write and reads through every shard work.
@@ -116,7 +155,7 @@ fn longest_wait(calls: Vec<Box<dyn FnMut() + Send + '_>>, disturbance: impl FnOn
                 let began = Instant::now();
                 call();
                 longest = longest.max(began.elapsed().as_secs_f64() * 1e3);
-                std::thread::sleep(hotsplit_tests::ms(1));
+                std::thread::sleep(ms(1));
             }
             longest
         };
