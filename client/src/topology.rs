@@ -111,12 +111,16 @@ impl Topology {
         self.nodes.iter().find(|node| node.id == id)
     }
 
-    /// Whether both are maps of one cluster. One node in common is no proof by itself, since a node that
-    /// is reset can keep its id and join another cluster.
+    /// How many of its nodes `other` has too.
+    pub fn nodes_in_common(&self, other: &Self) -> usize {
+        let theirs: foldhash::HashSet<_> = other.nodes.iter().map(|node| &node.id).collect();
+        self.nodes.iter().filter(|node| self.is_cluster && theirs.contains(&node.id)).count()
+    }
+
+    /// Whether `other` is surely a map of this cluster. One of several nodes is no proof by itself, since a
+    /// node that is reset can keep its id and join another cluster.
     pub fn is_same_cluster(&self, other: &Self) -> bool {
-        let needed = self.nodes.len().min(other.nodes.len()).clamp(1, 2);
-        let common = self.nodes.iter().filter(|node| other.node(&node.id).is_some());
-        self.is_cluster && other.is_cluster && common.take(needed).count() == needed
+        self.nodes_in_common(other) >= self.nodes.len().clamp(1, 2)
     }
 
     /// One slot a shard, for at most `parts` shards. The first is the key's own.
@@ -184,8 +188,8 @@ mod tests {
             )
         };
         let is_same = |(ours, theirs)| of(ours).is_same_cluster(&of(theirs));
-        assert_eq!([("abc", "bcd"), ("a", "abc"), ("ab", "b")].map(is_same), [true; 3]);
-        assert_eq!([("abc", "xyz"), ("abc", "cyz"), ("abc", "")].map(is_same), [false; 3]);
+        assert_eq!([("abc", "bcd"), ("a", "abc"), ("ab", "ab")].map(is_same), [true; 3]);
+        assert_eq!([("abc", "xyz"), ("abc", "cyz"), ("abc", "c")].map(is_same), [false; 3]);
     }
 
     #[test]

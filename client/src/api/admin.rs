@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::{Either, select};
 use redis::ToSingleRedisArg;
 
+use super::batches::{Group, Write};
+use super::order::Touch;
 use super::{Client, Name};
 use crate::net::Remote;
 use crate::wire::{Answer, Call, Info, PlanRow};
@@ -101,6 +103,8 @@ assert!(client.repair("doc:repair").await?.is_empty());"#)]
 
     /// Has home make a long call, for as long as home keeps answering.
     async fn watch(&self, key: Name, call: Call, mut report: impl FnMut(u64, u64)) -> Result<()> {
+        // It follows the earlier writes. Later ones go ahead, since the key stays in use meanwhile.
+        self.shared.write(&key, Group::Barriers, Touch::Whole, |caller| Write::Barrier((), caller)).await?;
         let _writing = self.shared.heat.of(&key).writing();
         let net = Remote::new(self.shared.router.clone(), false, Instant::now(), MAX_MOVE_TIME);
         let watcher = async {

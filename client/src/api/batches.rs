@@ -20,7 +20,7 @@ type Caller<T> = oneshot::Sender<Result<T>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Group {
-    Commands(Lane),
+    Commands,
     Increments(Creation),
     /// For the part with this id, and of one command, so that they need the same permission.
     Items(Creation, u64, &'static str),
@@ -28,14 +28,25 @@ pub enum Group {
     Call {
         is_whole: bool,
     },
+    Barriers,
 }
 
 pub enum Write {
-    /// With `true`, a `SET` without options, which the next such one makes needless.
-    Command(Cmd, bool, Caller<Value>),
+    Command(Cmd, Effect, Caller<Value>),
     Increment(i64, Caller<()>),
     Item(Item, Caller<Outcome>),
     Call(Box<Call>, Caller<Answer>),
+    /// Writes nothing, and ends when the earlier writes have.
+    Barrier((), Caller<()>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effect {
+    /// A `SET` without options, which the next such one makes needless.
+    Replaces,
+    /// A delete or a change of expiry.
+    ChangesLife,
+    Other,
 }
 
 /// The writes of one variant, less those whose callers have been cancelled.
@@ -67,9 +78,9 @@ impl Sender for Shared {
 
     async fn send(self: &Arc<Self>, key: &[u8], group: Group, writes: Vec<Write>, started: Instant) {
         match group {
-            Group::Commands(lane) => {
-                let (commands, callers) = wanted!(writes, Command(command, is_plain_set));
-                answer(callers, self.commands(key, lane, commands, started).await);
+            Group::Commands => {
+                let (commands, callers) = wanted!(writes, Command(command, effect));
+                answer(callers, self.commands(key, commands, started).await);
             }
             Group::Increments(creation) => {
                 let (amounts, callers) = wanted!(writes, Increment(by));
@@ -86,6 +97,7 @@ impl Sender for Shared {
                 let (items, callers) = wanted!(writes, Item(item));
                 Box::pin(self.insist(key, creation, items, callers, started)).await;
             }
+            Group::Barriers => answer(wanted!(writes, Barrier(nothing)).1, std::iter::repeat(Ok(()))),
             Group::Call { .. } => {
                 let (calls, callers) = wanted!(writes, Call(call));
                 for (call, caller) in calls.into_iter().zip(callers) {
@@ -124,17 +136,21 @@ impl Shared {
     async fn commands(
         &self,
         key: &[u8],
-        lane: Lane,
-        mut commands: Vec<(Cmd, bool)>,
+        mut commands: Vec<(Cmd, Effect)>,
         started: Instant,
     ) -> Vec<Result<Value>> {
         let _writing = self.heat.of(key).writing();
+        let lane = match commands.iter().any(|(_, effect)| *effect == Effect::ChangesLife) {
+            false => Lane::Write,
+            true if self.manifests.contains_key(key) => Lane::wait_on(key),
+            true => Lane::Life,
+        };
         let route = Route { slot: slot(key), lane, is_write: true, may_resend: false };
         if let [(command, _)] = &commands[..] {
             return vec![self.send_home(route, command, started).await];
         }
         // The last of a run of plain sets answers the callers of them all.
-        let runs = commands.chunk_by_mut(|first, second| first.1 && second.1);
+        let runs = commands.chunk_by_mut(|first, second| [first.1, second.1] == [Effect::Replaces; 2]);
         let (commands, shares): (Vec<Cmd>, Vec<usize>) =
             runs.map(|run| (run[run.len() - 1].0.take(), run.len())).unzip();
         let mut results = Box::pin(self.router.send_together(route, &commands, started + self.timeout)).await;

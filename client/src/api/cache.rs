@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use redis::Value;
 
 use super::Shared;
-use crate::net::Gate;
+use crate::net::{Gate, runtime_tag};
 use crate::wire::Answer;
 use crate::{Error, Result};
 
@@ -102,7 +102,11 @@ impl Shared {
             return Ok(entry);
         }
         Box::pin(async {
-            let turn = self.cache.misses.enter(name, now + self.timeout).await?;
+            let turn = self
+                .cache
+                .misses
+                .enter(&[name, &runtime_tag().to_le_bytes()].concat(), now + self.timeout)
+                .await?;
             if let Some((entry, _)) = young(Instant::now()) {
                 return Ok(entry);
             }

@@ -66,7 +66,7 @@ impl Shared {
     pub(super) async fn delegate(self: &Arc<Self>, key: &[u8], call: Call) -> Result<Answer> {
         let touch = match call {
             _ if call.is_read() => return split::delegate(&self.net(Instant::now()), key, call, None).await,
-            Call::Incr { .. } | Call::Restock(_) | Call::Repair => Touch::Sum,
+            Call::Incr { .. } => Touch::Sum,
             _ => Touch::Whole,
         };
         let group = Group::Call { is_whole: matches!(touch, Touch::Whole) };

@@ -108,6 +108,8 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
                 // The caller has its result either way: if this fails, the next one loads.
                 match self.send_write::<()>(key, set).await {
                     Ok(()) => _ = ticket.spend(),
+                    // Home is in trouble, and the caller must not wait for it a second time.
+                    Err(Error::TryAgain(_) | Error::Unknown(_)) => drop(ticket),
                     Err(_) => ticket.pass().await,
                 }
             }

@@ -108,7 +108,7 @@ assert!(!client.del("doc:connect-with").await?);"#)]
             reads: Arc::default(),
             gatherer: Gatherer::default(),
             item_reads: Arc::default(),
-            writes: order::Order::new(options.timeout / 16),
+            writes: order::Order::new(options.timeout),
         };
         Ok(Self { shared: Arc::new(shared), max_age: None })
     }

@@ -7,6 +7,8 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -55,12 +57,13 @@ enum State {
     Waiting,
     /// Its task has been spawned. Writes can still join it.
     Due,
-    Sent,
+    /// It has been sent, or is about to be.
+    Closed,
 }
 
 /// The writes of one request.
 struct Batch<S: Sender> {
-    /// From 1, in the order of the line.
+    /// Rises along the line. It is never used again, so a stranded flight cannot take a later batch for its own.
     number: u64,
     group: S::Group,
     writes: Vec<S::Write>,
@@ -79,7 +82,8 @@ struct Batch<S: Sender> {
 struct Line<S: Sender> {
     key: Arc<[u8]>,
     batches: VecDeque<Batch<S>>,
-    batches_made: u64,
+    /// Flights that have ended, but whose callers are about to write again.
+    lingering: usize,
     /// The latest batch that touches each name.
     latest: HashMap<u64, u64>,
     /// `None` once callers of several runtimes have used it.
@@ -91,13 +95,24 @@ type Lines<S> = HashMap<Arc<[u8]>, Line<S>>;
 pub struct Order<S: Sender> {
     lines: [Mutex<Lines<S>>; LOCKS],
     hasher: foldhash::fast::RandomState,
-    /// A batch has the deadline of its oldest write, so one that has waited this long takes no more.
-    max_wait_to_join: Duration,
+    next_number: AtomicU64,
+    /// The deadline of a batch, from its oldest write.
+    timeout: Duration,
 }
 
 impl<S: Sender> Order<S> {
-    pub fn new(max_wait_to_join: Duration) -> Self {
-        Self { lines: Default::default(), hasher: Default::default(), max_wait_to_join }
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            lines: Default::default(),
+            hasher: Default::default(),
+            next_number: AtomicU64::new(1),
+            timeout,
+        }
+    }
+
+    /// A batch that has waited for long takes no more writes, since they would get too little time.
+    fn is_young(&self, batch: &Batch<S>) -> bool {
+        batch.started.elapsed() < self.timeout / 16
     }
 
     fn lines(&self, key: &[u8]) -> MutexGuard<'_, Lines<S>> {
@@ -115,15 +130,22 @@ impl<S: Sender> Order<S> {
                 let key = Arc::<[u8]>::from(key);
                 let (batches, latest) = (VecDeque::with_capacity(1), HashMap::default());
                 let line =
-                    Line { key: key.clone(), batches, batches_made: 0, latest, runtime: Some(runtime.id()) };
+                    Line { key: key.clone(), batches, lingering: 0, latest, runtime: Some(runtime.id()) };
                 lines.entry(key).or_insert(line)
             }
         };
         line.runtime.take_if(|id| *id != runtime.id());
+        let is_self_reliant = line.runtime.is_some();
+        // A batch whose runtime stands still does not end by itself. Past its deadline, it sends nothing more.
+        let is_stranded =
+            |batch: &Batch<S>| batch.runtime.id() != runtime.id() && batch.started.elapsed() > order.timeout;
+        let stranded = if is_self_reliant { Vec::new() } else { line.remove_where(is_stranded) };
         let earlier = name.and_then(|name| line.latest.get(&name).copied());
         let is_whole = matches!(touch, Touch::Whole);
-        let joined = line.joinable(group, is_whole, earlier, order.max_wait_to_join);
-        let index = joined.unwrap_or_else(|| line.add_batch(group, is_whole, runtime));
+        let joined = line.joinable(group, is_whole, earlier, order);
+        let index = joined.unwrap_or_else(|| {
+            line.add_batch(order.next_number.fetch_add(1, Relaxed), group, is_whole, runtime)
+        });
         let batch = &mut line.batches[index];
         batch.writes.push(write);
         if let Some(name) = name.filter(|_| earlier != Some(batch.number)) {
@@ -131,12 +153,13 @@ impl<S: Sender> Order<S> {
             line.latest.insert(name, batch.number);
             batch.follows.extend(earlier.filter(|earlier| !batch.follows.contains(earlier)));
         }
-        let is_self_reliant = line.runtime.is_some();
-        if joined.is_none() {
-            let flights = line.clear_for_takeoff(sender, index);
-            drop(lines);
-            flights.into_iter().for_each(Flight::launch);
-        }
+        let flights = match (joined, stranded.is_empty()) {
+            (Some(_), true) => return is_self_reliant,
+            (None, true) => line.clear_for_takeoff(sender, Some(index)),
+            (_, false) => line.clear_for_takeoff(sender, None),
+        };
+        drop(lines);
+        flights.into_iter().for_each(Flight::launch);
         is_self_reliant
     }
 }
@@ -154,7 +177,7 @@ impl<S: Sender> Line<S> {
         group: S::Group,
         is_whole: bool,
         earlier: Option<u64>,
-        max_wait: Duration,
+        order: &Order<S>,
     ) -> Option<usize> {
         let ends_search = |batch: &Batch<S>| {
             batch.group == group || is_whole || batch.is_whole || earlier == Some(batch.number)
@@ -162,18 +185,17 @@ impl<S: Sender> Line<S> {
         let index = self.batches.iter().rposition(ends_search)?;
         let batch = &self.batches[index];
         let is_open = match batch.state {
-            State::Waiting => batch.started.elapsed() < max_wait,
+            State::Waiting => order.is_young(batch),
             State::Due => true,
-            State::Sent => false,
+            State::Closed => false,
         };
         (is_open && batch.group == group && batch.writes.len() < S::max_writes_a_request(group))
             .then_some(index)
     }
 
-    fn add_batch(&mut self, group: S::Group, is_whole: bool, runtime: Handle) -> usize {
-        self.batches_made += 1;
+    fn add_batch(&mut self, number: u64, group: S::Group, is_whole: bool, runtime: Handle) -> usize {
         self.batches.push_back(Batch {
-            number: self.batches_made,
+            number,
             group,
             writes: Vec::with_capacity(1),
             is_whole,
@@ -190,8 +212,10 @@ impl<S: Sender> Line<S> {
         self.batches[index].follows.iter().any(|&number| self.index(number).is_some())
     }
 
-    /// The batches from `first` on that need wait no longer. The caller launches them once it has let go of the lock.
-    fn clear_for_takeoff(&mut self, sender: &Arc<S>, first: usize) -> Flights<S> {
+    /// The batches that need wait no longer, of all or of just the newcomer.
+    /// The caller launches them once it has let go of the lock.
+    fn clear_for_takeoff(&mut self, sender: &Arc<S>, newcomer: Option<usize>) -> Flights<S> {
+        let (first, has_waited) = (newcomer.unwrap_or(0), newcomer.is_none());
         // A write to the whole key goes alone, and nothing behind it goes before it.
         let end =
             self.batches.iter().position(|batch| batch.is_whole).map_or(self.batches.len(), |at| at.max(1));
@@ -203,13 +227,17 @@ impl<S: Sender> Line<S> {
             let others = flying.iter().filter(|other| **other == group).count();
             if others < MAX_REQUESTS_IN_FLIGHT && !self.follows_an_open_batch(index) {
                 flying.push(group);
-                self.batches[index].state = State::Due;
-                let flight = Flight { sender: sender.clone(), key: self.key.clone(), number, is_over: false };
-                flights.push((
-                    flight,
-                    self.batches[index].runtime.clone(),
-                    others > 0 || first == 0 && number > 1,
-                ));
+                let batch = &mut self.batches[index];
+                batch.state =
+                    if has_waited && !sender.order().is_young(batch) { State::Closed } else { State::Due };
+                let flight = Flight {
+                    sender: sender.clone(),
+                    key: self.key.clone(),
+                    number,
+                    is_over: false,
+                    lingers: false,
+                };
+                flights.push((flight, batch.runtime.clone(), others + self.lingering > 0 || has_waited));
             }
         }
         flights
@@ -224,15 +252,22 @@ impl<S: Sender> Line<S> {
         }
         Some(batch)
     }
+
+    fn remove_where(&mut self, is_gone: impl Fn(&Batch<S>) -> bool) -> Vec<Batch<S>> {
+        let gone: Vec<usize> =
+            (0..self.batches.len()).rev().filter(|&index| is_gone(&self.batches[index])).collect();
+        gone.into_iter().filter_map(|index| self.remove(index)).collect()
+    }
 }
 
-/// A batch's task. Dropping it takes the batch out of the line, and lets the next ones go.
+/// A batch's task. It lands at the latest when it is dropped.
 struct Flight<S: Sender> {
     sender: Arc<S>,
     key: Arc<[u8]>,
     number: u64,
     /// False if its runtime dropped it.
     is_over: bool,
+    lingers: bool,
 }
 
 impl<S: Sender> Flight<S> {
@@ -248,11 +283,30 @@ impl<S: Sender> Flight<S> {
         let Some((group, writes, started)) = self.take_writes() else { return };
         let has_company = writes.len() > 1;
         self.sender.send(&self.key, group, writes, started).await;
+        self.is_over = true;
         if has_company {
-            // While the flight lasts, the first of them to call again waits for the others, and saves a request.
+            // While the flight lingers, the first of them to call again waits for the others, and saves a request.
+            self.land(true);
             tokio::task::yield_now().await;
         }
-        self.is_over = true;
+    }
+
+    /// Takes the batch out of the line, and lets the next ones go.
+    fn land(&mut self, lingers: bool) {
+        let mut lines = self.sender.order().lines(&self.key);
+        let Some(line) = lines.get_mut(&self.key) else { return };
+        line.lingering = line.lingering + usize::from(lingers) - usize::from(self.lingers);
+        self.lingers = lingers;
+        let ended = line.index(self.number).and_then(|index| line.remove(index));
+        // Launched one at a time on a runtime that has stopped, each would be dropped within the drop of the last.
+        let stopped = ended.as_ref().filter(|_| !self.is_over).map(|batch| batch.runtime.id());
+        let _orphans = stopped.map(|stopped| {
+            line.remove_where(|batch| batch.state == State::Waiting && batch.runtime.id() == stopped)
+        });
+        let flights = line.clear_for_takeoff(&self.sender, None);
+        let _idle = (line.batches.is_empty() && line.lingering == 0).then(|| lines.remove(&self.key));
+        drop(lines);
+        flights.into_iter().for_each(Self::launch);
     }
 
     /// `None` if a write that has joined since takeoff must follow another batch. The batch then waits again.
@@ -266,29 +320,14 @@ impl<S: Sender> Flight<S> {
             (batch.state, self.number) = (State::Waiting, 0);
             return None;
         }
-        batch.state = State::Sent;
+        batch.state = State::Closed;
         Some((batch.group, std::mem::take(&mut batch.writes), batch.started))
     }
 }
 
 impl<S: Sender> Drop for Flight<S> {
     fn drop(&mut self) {
-        let mut lines = self.sender.order().lines(&self.key);
-        let Some(line) = lines.get_mut(&self.key) else { return };
-        let ended = line.index(self.number).and_then(|index| line.remove(index));
-        let mut orphans = Vec::new();
-        if let Some(stopped) = ended.as_ref().filter(|_| !self.is_over).map(|batch| batch.runtime.id()) {
-            // One at a time, each of these would be dropped within the drop of the last.
-            let is_orphan = |batch: &Batch<S>| batch.state == State::Waiting && batch.runtime.id() == stopped;
-            while let Some(index) = line.batches.iter().position(is_orphan) {
-                orphans.push(line.remove(index));
-            }
-        }
-        let flights = line.clear_for_takeoff(&self.sender, 0);
-        let idle = line.batches.is_empty().then(|| lines.remove(&self.key));
-        drop(lines);
-        drop(idle);
-        flights.into_iter().for_each(Self::launch);
+        self.land(false);
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg, Value};
 
-use super::batches::{Group, Write};
+use super::batches::{Effect, Group, Write};
 use super::order::Touch;
 use super::{Client, Name, command, millis, seconds, spelled_out, unwrap_key};
 use crate::Result;
@@ -25,7 +25,7 @@ assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
         let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value);
-        self.submit(&key, Lane::Write, set, true).await.map(drop)
+        self.submit(&key, set, Effect::Replaces).await.map(drop)
     }
 
     /// As [`set`](Self::set), with the options of `SET`. The reply is also that of `SET`.
@@ -84,7 +84,7 @@ assert!(client.persist("doc:persist").await?);"#)]
         self.change_life(&key, command("HOTSPLIT.PERSIST", &key)).await
     }
 
-    /// Waits until this many replicas have all that was written to the key so far, on every shard that it
+    /// Waits until this many replicas have every acknowledged write to the key, on every shard that it
     /// uses, or for `timeout`. Returns the least number of replicas that have it, as `WAIT` does.
     ///
     /// The client's own timeout comes on top.
@@ -102,17 +102,15 @@ assert!(replicas < 9);"#)]
     }
 
     pub(super) async fn send_write<T: FromRedisValue>(&self, key: &[u8], command: Cmd) -> Result<T> {
-        Ok(T::from_redis_value(self.submit(key, Lane::Write, command, false).await?)?)
+        Ok(T::from_redis_value(self.submit(key, command, Effect::Other).await?)?)
     }
 
-    /// On a split key, these wait for replicas.
     async fn change_life(&self, key: &[u8], command: Cmd) -> Result<bool> {
-        let lane = if self.shared.manifests.contains_key(key) { Lane::wait_on(key) } else { Lane::Write };
-        Ok(redis::from_redis_value(self.submit(key, lane, command, false).await?)?)
+        Ok(redis::from_redis_value(self.submit(key, command, Effect::ChangesLife).await?)?)
     }
 
-    async fn submit(&self, key: &[u8], lane: Lane, command: Cmd, is_plain_set: bool) -> Result<Value> {
-        let write = |caller| Write::Command(command, is_plain_set, caller);
-        self.shared.write(key, Group::Commands(lane), Touch::Whole, write).await
+    async fn submit(&self, key: &[u8], command: Cmd, effect: Effect) -> Result<Value> {
+        let write = |caller| Write::Command(command, effect, caller);
+        self.shared.write(key, Group::Commands, Touch::Whole, write).await
     }
 }

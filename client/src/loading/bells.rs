@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use redis::Value;
 use tokio::sync::watch;
 
-use crate::net::{Lane, Node, Router, peer, peer_message};
+use crate::net::{Lane, Node, Router, peer, peer_message, runtime_tag};
 use crate::topology::Address;
 use crate::wire::{self, BellAddress, Ending, LISTEN_TIME, Note};
 
@@ -22,12 +22,12 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 type LastEnding = Option<(u64, Ending)>;
 
 pub struct Bells {
-    mailbox: u64,
+    secret: u64,
     hasher: foldhash::quality::RandomState,
     /// By a hash of the key. A collision only wakes a waiter early.
     by_token: Mutex<HashMap<u64, watch::Sender<LastEnding>>>,
-    /// The nodes that are listened to. Dropping one's sender wakes all who wait for that node.
-    listeners: Mutex<HashMap<Address, watch::Sender<()>>>,
+    /// The mailboxes that are listened to, with their nodes. Dropping one's sender wakes all who wait for that node.
+    listeners: Mutex<HashMap<(u64, Address), watch::Sender<()>>>,
 }
 
 /// One waiter's bell.
@@ -40,11 +40,16 @@ pub struct Bell {
 impl Bells {
     pub fn new() -> Arc<Self> {
         let (hasher, by_token, listeners) = Default::default();
-        Arc::new(Self { mailbox: rand::random(), hasher, by_token, listeners })
+        Arc::new(Self { secret: rand::random(), hasher, by_token, listeners })
+    }
+
+    /// One for each runtime.
+    pub fn mailbox(&self) -> u64 {
+        self.secret ^ runtime_tag()
     }
 
     pub fn address_of(&self, key: &[u8]) -> BellAddress {
-        BellAddress { mailbox: self.mailbox, token: self.hasher.hash_one(key) }
+        BellAddress { mailbox: self.mailbox(), token: self.hasher.hash_one(key) }
     }
 
     pub fn hang(self: &Arc<Self>, key: &[u8]) -> Bell {
@@ -66,13 +71,14 @@ impl Bell {
 
     /// Returns when the bell rings, or when a ring from `home` may have been lost.
     pub async fn rung_by(&mut self, home: Arc<Node>) {
+        let place = (self.bells.mailbox(), home.address.clone());
         let (mut listening, is_new) = {
             let mut listeners = self.bells.listeners.lock();
-            let is_new = !listeners.contains_key(&home.address);
-            (listeners.entry(home.address.clone()).or_default().subscribe(), is_new)
+            let is_new = !listeners.contains_key(&place);
+            (listeners.entry(place.clone()).or_default().subscribe(), is_new)
         };
         if is_new {
-            tokio::spawn(Listener { bells: self.bells.clone(), home }.run());
+            tokio::spawn(Listener { bells: self.bells.clone(), home, place }.run());
         }
         select(std::pin::pin!(self.rings.changed()), std::pin::pin!(listening.changed())).await;
     }
@@ -96,12 +102,13 @@ impl Drop for Bell {
 struct Listener {
     bells: Arc<Bells>,
     home: Arc<Node>,
+    place: (u64, Address),
 }
 
 impl Listener {
     /// Ends only between two commands: the server could hand notes to one that has been cancelled.
     async fn run(self) {
-        let listen = peer_message(peer("LISTEN"), &self.bells.mailbox);
+        let listen = peer_message(peer("LISTEN"), &self.place.0);
         loop {
             let reply =
                 Router::send_to(&self.home, Lane::Own, &listen, Instant::now() + 2 * LISTEN_TIME).await;
@@ -111,7 +118,7 @@ impl Listener {
                 return tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             };
             notes.into_iter().for_each(|note| self.bells.ring(note));
-            if self.bells.listeners.lock().get(&self.home.address).is_none_or(watch::Sender::is_closed) {
+            if self.bells.listeners.lock().get(&self.place).is_none_or(watch::Sender::is_closed) {
                 return;
             }
         }
@@ -120,6 +127,6 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.bells.listeners.lock().remove(&self.home.address);
+        self.bells.listeners.lock().remove(&self.place);
     }
 }

@@ -94,7 +94,8 @@ impl Waiters {
                 waiters.clone().ask_for(callers.len(), key.clone(), turn, started)
             }
         };
-        self.asks.submit(&[&millis(turn).to_le_bytes(), &*key].concat(), (), Instant::now, make_run).await
+        let name = [[millis(turn), self.bells.mailbox()].map(u64::to_le_bytes).as_flattened(), &key].concat();
+        self.asks.submit(&name, (), Instant::now, make_run).await
     }
 
     async fn ask_for(
@@ -105,7 +106,13 @@ impl Waiters {
         started: Instant,
     ) -> Vec<Result<Asked>> {
         let request = Request::Watch { load_ms: millis(turn), bell: self.bells.address_of(&key) };
-        let (exchanged, now) = (self.net(started).exchange(&key, &request).await, Instant::now());
+        let net = self.net(started);
+        let mut exchanged = net.exchange(&key, &request).await;
+        if exchanged.as_ref().is_err_and(|error| *error == Error::malformed()) {
+            // While nodes are upgraded in turn, home may have no bells yet. Its waiters then keep asking.
+            exchanged = net.exchange(&key, &Request::Turn { load_ms: millis(turn) }).await;
+        }
+        let now = Instant::now();
         let answer = |caller| match exchanged.clone()? {
             (Response::Reply(reply), _) => Ok(Asked::Settled(Loading::Value(reply.into_result()?))),
             (Response::Ticket(number), _) if caller == 0 => {

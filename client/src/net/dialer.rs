@@ -1,20 +1,11 @@
 //! How to reach a node: its transport and credentials.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
-
 use redis::{ConnectionAddr, ConnectionInfo, ProtocolVersion, RedisError, RedisResult};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Failure;
 use super::link::Link;
 use crate::Error;
 use crate::topology::Address;
-
-/// How long the connections may have gone unwatched before a call looks at them.
-const MAX_UNWATCHED_US: u64 = 2000;
 
 /// The credentials and transport that every node of a cluster is reached with.
 pub struct Dialer {
@@ -22,10 +13,7 @@ pub struct Dialer {
     /// Selected in the greeting, where a refusal keeps its error code.
     pub(super) db: i64,
     #[cfg(feature = "tls")]
-    tls: Option<Arc<super::Tls>>,
-    origin: Instant,
-    /// Microseconds since `origin`.
-    watched_at: AtomicU64,
+    tls: Option<super::Tls>,
 }
 
 impl Dialer {
@@ -44,14 +32,12 @@ impl Dialer {
             db,
             #[cfg(feature = "tls")]
             tls: None,
-            origin: Instant::now(),
-            watched_at: AtomicU64::new(0),
         }
     }
 
     #[cfg(feature = "tls")]
     pub fn with_tls(info: ConnectionInfo, tls: super::Tls) -> Self {
-        Self { tls: Some(Arc::new(tls)), ..Self::new(info) }
+        Self { tls: Some(tls), ..Self::new(info) }
     }
 
     /// The address in the URL.
@@ -72,7 +58,7 @@ impl Dialer {
     async fn open(&self, address: &Address) -> RedisResult<Link> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return tls.connect(address, self.info.redis_settings()).await;
+            return tls.connect(address, &self.info).await;
         }
         let mut target = self.info.addr().clone();
         if address.port != 0 {
@@ -84,31 +70,6 @@ impl Dialer {
             }
         }
         Link::connect(self.info.clone().set_addr(target)).await
-    }
-
-    /// Whether a caller must [`watch`](Self::watch) before it sends.
-    #[inline]
-    pub(super) fn is_unwatched(&self, now: Instant) -> bool {
-        self.micros(now) > self.watched_at.load(Relaxed) + MAX_UNWATCHED_US
-    }
-
-    /// Lets the runtime notice the connections that the server has closed, so that no write is lost in one.
-    /// A runtime without threads of its own, like the blocking client's, looks only while someone waits.
-    pub(super) async fn watch(&self, now: Instant) {
-        if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
-            // The first yield polls the sockets, and the second runs the tasks that this woke. It takes a
-            // task, since a thread that shares the runtime with another yields without driving it.
-            let _ = tokio::spawn(async {
-                tokio::task::yield_now().await;
-                tokio::task::yield_now().await;
-            })
-            .await;
-        }
-        self.watched_at.fetch_max(self.micros(now), Relaxed);
-    }
-
-    fn micros(&self, moment: Instant) -> u64 {
-        moment.saturating_duration_since(self.origin).as_micros() as u64
     }
 }
 

@@ -8,29 +8,55 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use redis::Value;
 
 use super::greeting::Proof;
-use super::{Failure, Lane, Node, Payload, Router};
+use super::{Failure, Lane, Node, Payload, Router, runtime_tag};
 use crate::topology::{Address, Topology};
 use crate::{Error, Result};
 
 const REFRESH_PAUSE: Duration = Duration::from_millis(20);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
+/// The servers in use are given up only after the client's timeout, but within these bounds.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
+/// In a cluster this small, a failover or a new replica can leave only one node that the client knows.
+const FEW_NODES: usize = 3;
 
-/// The addresses that the user gave.
+/// The addresses that the user gave, and how the search for a new map stands.
 pub struct Seeds {
     addresses: Vec<Address>,
-    /// How long the servers in use may be silent before others can take their place.
     patience: Duration,
-    /// Held while the map is read. It has the time since when the cluster has not been heard from.
-    refreshing: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    /// The runtimes on which the map is being read.
+    readers: Mutex<Vec<u64>>,
+    /// Since when none of the servers in use has answered anything.
+    lost_since: Mutex<Option<Instant>>,
 }
 
 impl Seeds {
-    pub fn new(addresses: Vec<Address>, patience: Duration) -> Self {
-        Self { addresses, patience, refreshing: Arc::default() }
+    pub fn new(addresses: Vec<Address>, timeout: Duration) -> Self {
+        let (readers, lost_since) = Default::default();
+        Self { addresses, patience: timeout.clamp(PATIENCE.0, PATIENCE.1), readers, lost_since }
+    }
+
+    /// For when none of `known` has given a map: whether they have been of no use for so long that they count
+    /// as gone. A stranger on a seed's port must not win because they are busy, frozen or restarting.
+    fn has_lost(&self, known: &[Arc<Node>]) -> bool {
+        let answers = known.iter().filter(|node| node.has_answered.swap(false, Relaxed)).count();
+        let mut lost_since = self.lost_since.lock();
+        lost_since.take_if(|_| answers > 0);
+        lost_since.get_or_insert_with(Instant::now).elapsed() >= self.patience
+    }
+}
+
+/// A runtime's turn to read the map.
+struct Reading(Arc<Router>, u64);
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.0.seeds.iter().for_each(|seeds| seeds.readers.lock().retain(|runtime| *runtime != self.1));
     }
 }
 
@@ -80,19 +106,26 @@ async fn look_at(node: &Node, deadline: Instant) -> Sighting {
 }
 
 impl Router {
-    fn seed_nodes(&self) -> Vec<Node> {
-        let addresses = self.seeds.iter().flat_map(|seeds| &seeds.addresses);
-        addresses.map(|address| Node::new(&self.dialer, vec![address.clone()], Proof::Seed)).collect()
+    /// For a look at whoever is there.
+    fn unproven(&self, address: &Address) -> Node {
+        Node::new(&self.dialer, vec![address.clone()], Proof::Seed)
+    }
+
+    async fn glance_at(&self, address: &Address) -> Option<Topology> {
+        let sighting = look_at(&self.unproven(address), Instant::now() + REFRESH_TIMEOUT).await;
+        if let Sighting::Serving(topology) = sighting { Some(topology) } else { None }
     }
 
     /// Reads the first map: from the first seed that is a cluster's node or a primary, or else from a replica.
     pub async fn meet(&self, deadline: Instant) -> Result<()> {
-        let (seeds, mut best, mut errors) = (self.seed_nodes(), None, Vec::new());
+        let seeds = self.seeds.as_ref().map_or(&[][..], |seeds| &seeds.addresses);
+        let (mut best, mut errors) = (None, Vec::new());
         for (index, seed) in seeds.iter().enumerate() {
             // The seeds after this one get their share of the time, and so does the caller, if it can go on.
             let shares = (seeds.len() - index) as u32 + u32::from(best.is_some());
             let now = Instant::now();
-            match look_at(seed, now + deadline.saturating_duration_since(now) / shares).await {
+            match look_at(&self.unproven(seed), now + deadline.saturating_duration_since(now) / shares).await
+            {
                 Sighting::Serving(topology) => {
                     best = Some(topology);
                     break;
@@ -110,73 +143,80 @@ impl Router {
 
     /// Reads the slot map in the background, from `hint` if it answers.
     pub fn refresh_soon(self: &Arc<Self>, hint: Option<Arc<Node>>) {
-        let Some(seeds) = &self.seeds else { return };
-        let Ok(mut lost_since) = seeds.refreshing.clone().try_lock_owned() else { return };
-        let (router, patience) = (self.clone(), seeds.patience);
+        let (Some(seeds), runtime) = (&self.seeds, runtime_tag()) else { return };
+        let mut readers = seeds.readers.lock();
+        if readers.contains(&runtime) {
+            return;
+        }
+        readers.push(runtime);
+        drop(readers);
+        let reading = Reading(self.clone(), runtime);
         tokio::spawn(async move {
-            let topology = match router.topology().is_cluster {
-                true => router.find_cluster(hint, &mut lost_since, patience).await,
-                false => router.find_primary(patience).await,
-            };
-            lost_since.take_if(|_| topology.is_some());
-            router.set_topology(topology.map_or_else(|| router.topology(), Arc::new));
+            reading.0.refresh(hint).await;
             tokio::time::sleep(REFRESH_PAUSE).await;
+            drop(reading);
         });
+    }
+
+    async fn refresh(&self, hint: Option<Arc<Node>>) {
+        let (Some(seeds), ours) = (&self.seeds, self.topology()) else { return };
+        let found = match ours.is_cluster {
+            true => self.find_cluster(seeds, &ours, hint).await,
+            false => self.find_primary(seeds).await,
+        };
+        seeds.lost_since.lock().take_if(|_| found.is_some());
+        // If this runtime has stood still meanwhile, another may have read a newer map.
+        if Arc::ptr_eq(&ours, &self.topology()) {
+            self.set_topology(found.map_or(ours, Arc::new));
+        }
     }
 
     async fn find_cluster(
         &self,
+        seeds: &Seeds,
+        ours: &Topology,
         hint: Option<Arc<Node>>,
-        lost_since: &mut Option<Instant>,
-        patience: Duration,
     ) -> Option<Topology> {
-        let (ours, mut known, now) = (self.topology(), self.map.load().nodes.clone(), Instant::now());
+        let (mut known, now) = (self.map.load().nodes.clone(), Instant::now());
         known.shuffle(&mut rand::rng());
         known.sort_by_cached_key(|node| node.is_shunned(now));
-        known.iter().for_each(|node| node.has_answered.store(false, Relaxed));
-        let mut is_any_silent = false;
         for node in hint.iter().chain(&known) {
-            let deadline = Instant::now() + REFRESH_TIMEOUT;
-            let reply = Self::send_to(node, Lane::Read, &slots(), deadline).await;
-            is_any_silent |= Instant::now() >= deadline;
-            let theirs = reply.ok().and_then(|reply| slot_map(node, &reply));
-            if let Some(theirs) = theirs.filter(|theirs| ours.is_same_cluster(theirs)) {
-                return Some(theirs);
+            let Ok(reply) = Self::send_to(node, Lane::Read, &slots(), Instant::now() + REFRESH_TIMEOUT).await
+            else {
+                continue;
+            };
+            match slot_map(node, &reply).filter(|theirs| ours.is_same_cluster(theirs)) {
+                Some(theirs) => return Some(theirs),
+                None => node.disconnect(),
             }
         }
-        let (seeds, mut others, mut may_be_ours) = (self.seed_nodes(), Vec::new(), false);
-        for seed in &seeds {
-            match look_at(seed, Instant::now() + REFRESH_TIMEOUT).await {
-                Sighting::Serving(theirs) if ours.is_same_cluster(&theirs) => return Some(theirs),
-                Sighting::Serving(theirs) => others.push(theirs),
-                Sighting::Replica(_) | Sighting::Failed(Failure::NobodyListens(_)) => {}
-                Sighting::Failed(_) => may_be_ours = true,
-            }
-        }
-        // A stranger on one seed's port must not win because the cluster is slow, frozen or restarting.
-        if is_any_silent && known.iter().any(|node| node.has_answered.load(Relaxed)) {
-            *lost_since = None;
-            return None;
-        }
-        if is_any_silent && lost_since.get_or_insert(now).elapsed() < patience {
-            return None;
-        }
-        let has_majority = |one: &Topology| {
-            others.iter().filter(|other| *other == one || other.is_same_cluster(one)).count() * 2
-                > seeds.len()
+        let has_lost = seeds.has_lost(&known);
+        let addresses = seeds.addresses.iter().chain(known.iter().map(|node| &node.address));
+        let glances: Vec<_> = addresses.map(|address| self.glance_at(address)).collect();
+        let seen = join_all(glances).await;
+        let (all, at_seeds) = (seen.iter().flatten(), seen[..seeds.addresses.len()].iter().flatten());
+        let may_be_ours =
+            |theirs: &&Topology| ours.nodes_in_common(theirs) > 0 && (has_lost || known.len() <= FEW_NODES);
+        // Half of the seeds can name another cluster, but it takes most of them to name a standalone server.
+        let is_named = |one: &&Topology| {
+            let votes = at_seeds.clone().filter(|other| other == one || other.is_same_cluster(one)).count();
+            has_lost && votes * 2 + usize::from(one.is_cluster) > seeds.addresses.len()
         };
-        let is_only_cluster_left = |one: &&Topology| one.is_cluster && !may_be_ours;
-        others.iter().find(|one| has_majority(one)).or(others.iter().find(is_only_cluster_left)).cloned()
+        let surely_ours = all.clone().find(|theirs| ours.is_same_cluster(theirs));
+        surely_ours.or(all.clone().find(may_be_ours)).or(at_seeds.clone().find(is_named)).cloned()
     }
 
     /// For standalone servers: the one in use while it is a primary, and then the first seed that is.
-    async fn find_primary(&self, patience: Duration) -> Option<Topology> {
-        let in_use = self.map.load().nodes.first()?.clone();
-        if let Sighting::Serving(topology) = look_at(&in_use, Instant::now() + patience).await {
-            return Some(topology);
+    async fn find_primary(&self, seeds: &Seeds) -> Option<Topology> {
+        let in_use = self.map.load().nodes.clone();
+        match look_at(in_use.first()?, Instant::now() + REFRESH_TIMEOUT).await {
+            Sighting::Serving(topology) => return Some(topology),
+            Sighting::Replica(_) | Sighting::Failed(Failure::NobodyListens(_)) => {}
+            Sighting::Failed(_) if seeds.has_lost(&in_use) => {}
+            Sighting::Failed(_) => return None,
         }
-        for seed in self.seed_nodes() {
-            if let Sighting::Serving(topology) = look_at(&seed, Instant::now() + REFRESH_TIMEOUT).await {
+        for seed in &seeds.addresses {
+            if let Some(topology) = self.glance_at(seed).await {
                 return Some(topology);
             }
         }

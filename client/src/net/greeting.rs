@@ -12,7 +12,7 @@ use super::link::Link;
 use super::{Dialer, Failure, Lane, peer, peer_message};
 use crate::Error;
 use crate::topology::{Address, Topology};
-use crate::wire::Revoke;
+use crate::wire::{CONNECTION_NAME, HangUp, Revoke};
 
 /// How long an address may take, where there is another to try.
 const ADDRESS_TIMEOUT: Duration = Duration::from_millis(250);
@@ -57,7 +57,7 @@ impl Target {
 
     async fn dial_at(&self, mut address: Address, lane: Lane) -> Result<Link, Failure> {
         for _ in 0..MAX_CHAIN {
-            let greeting = Greeting { link: self.dialer.connect(&address).await?, address };
+            let mut greeting = Greeting { link: self.dialer.connect(&address).await?, address };
             if let Some(primary) = greeting.check(&self.proof).await? {
                 address = primary;
                 continue;
@@ -67,6 +67,9 @@ impl Target {
             }
             if lane == Lane::Replica {
                 greeting.require(&redis::cmd("READONLY")).await?;
+            }
+            if matches!(lane, Lane::Write | Lane::Life | Lane::Wait(_)) {
+                greeting.link.name = greeting.take_a_name().await?;
             }
             return Ok(greeting.link);
         }
@@ -89,6 +92,14 @@ impl Greeting {
 
     async fn require(&self, command: &Cmd) -> Result<Value, Failure> {
         self.ask(command).await?.map_err(|error| self.refused(error))
+    }
+
+    async fn take_a_name(&self) -> Result<Option<HangUp>, Failure> {
+        let name = format!("{CONNECTION_NAME}{:016x}", rand::random::<u64>());
+        let hello = self.require(redis::cmd("HELLO").arg(3).arg("SETNAME").arg(&name)).await?;
+        let hello: foldhash::HashMap<String, Value> = redis::from_redis_value(hello).unwrap_or_default();
+        let client_id = hello.get("id").and_then(|id| redis::from_redis_value_ref(id).ok());
+        Ok(client_id.map(|client_id| HangUp { client_id, name }))
     }
 
     fn refused(&self, error: Error) -> Failure {

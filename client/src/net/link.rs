@@ -9,6 +9,8 @@ use redis::{AsyncConnectionConfig, Cmd, ConnectionInfo, Pipeline, PushInfo, Redi
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
+use crate::wire::HangUp;
+
 /// What is sent in one piece. An error in reply is returned as a value.
 #[derive(Clone, Copy)]
 pub enum Payload<'a> {
@@ -22,6 +24,8 @@ pub enum Payload<'a> {
 /// The connection closes when this is dropped.
 pub struct Link {
     connection: MultiplexedConnection,
+    /// How the server knows it, if it is for writes.
+    pub name: Option<HangUp>,
     /// The task that reads and writes, where redis-rs has not spawned it.
     driver: Option<AbortHandle>,
     is_closed: Arc<AtomicBool>,
@@ -58,7 +62,14 @@ impl Link {
         driver: Option<AbortHandle>,
         is_closed: Arc<AtomicBool>,
     ) -> Self {
-        Self { connection, driver, is_closed, sent: AtomicU64::new(0), answered: AtomicU64::new(0) }
+        Self {
+            connection,
+            name: None,
+            driver,
+            is_closed,
+            sent: AtomicU64::new(0),
+            answered: AtomicU64::new(0),
+        }
     }
 
     pub async fn connect(info: ConnectionInfo) -> RedisResult<Self> {

@@ -113,6 +113,13 @@ impl<I, O> Queue<I, O> {
         max_calls: usize,
     ) -> oneshot::Receiver<Result<O>> {
         let (sender, answer) = oneshot::channel();
+        // The flush that is due may be on the runtime of a caller who has gone, and that may stand still.
+        if let Some(batch) = self.waiting.front_mut()
+            && batch.calls.first().is_some_and(|(_, first)| first.is_closed())
+        {
+            batch.calls.swap_remove(0);
+            self.is_flush_due = false;
+        }
         match self.waiting.back_mut().filter(|batch| batch.calls.len() < max_calls) {
             Some(batch) => batch.calls.push((call, sender)),
             None => self.waiting.push_back(Batch { calls: vec![(call, sender)], started: now() }),

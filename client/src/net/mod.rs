@@ -1,5 +1,6 @@
 //! Reaching other nodes.
 
+mod abandoned;
 mod dialer;
 mod discovery;
 mod gate;
@@ -14,6 +15,7 @@ mod send;
 #[cfg(feature = "tls")]
 mod tls;
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +83,12 @@ pub trait Net {
             attempt += 1;
         }
     }
+}
+
+/// Stands for the runtime that the caller is on. One runtime can stand still while another is in use, so
+/// callers wait only for the background tasks of their own.
+pub fn runtime_tag() -> u64 {
+    foldhash::quality::FixedState::default().hash_one(tokio::runtime::Handle::current().id())
 }
 
 pub fn timed_out() -> Error {

@@ -6,14 +6,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{Either, select};
+use futures_util::future::{BoxFuture, Either, select};
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
+use super::abandoned::Abandoned;
 use super::greeting::{Proof, Target};
 use super::link::{Link, Payload};
-use super::pool::{NUDGE_INTERVAL, Pool};
-use super::{Dialer, Lane};
+use super::pool::{NUDGE_INTERVAL, Pool, notice_closed_connections};
+use super::{Dialer, Lane, Route};
 use crate::Error;
 use crate::topology::Address;
 
@@ -87,6 +88,7 @@ pub struct Node {
     pub address: Address,
     target: Arc<Target>,
     pools: [Arc<Pool>; Lane::COUNT],
+    abandoned: Abandoned,
     shunned_until: Mutex<Option<Instant>>,
     was_slow: AtomicBool,
     /// Set by each reply, for whoever wants to know if it is alive.
@@ -101,6 +103,7 @@ impl Node {
             address: addresses.first().cloned().unwrap_or_default(),
             target: Arc::new(Target { dialer: dialer.clone(), addresses, proof }),
             pools: Default::default(),
+            abandoned: Abandoned::default(),
             shunned_until: Mutex::default(),
             was_slow: false.into(),
             has_answered: false.into(),
@@ -130,19 +133,39 @@ impl Node {
         refusal(&self.address, error)
     }
 
-    /// Every level of a call copies this future, so its rare branches are boxed.
-    pub async fn send(
-        &self,
+    /// Closes its connections, so that the next ones check anew who is there.
+    pub(super) fn disconnect(&self) {
+        self.pools.iter().for_each(|pool| pool.clear());
+        self.has_answered.store(false, Relaxed);
+    }
+
+    /// For a command that writes no key.
+    pub fn send<'a>(
+        &'a self,
         lane: Lane,
-        payload: Payload<'_>,
+        payload: Payload<'a>,
         now: Instant,
         deadline: Instant,
+    ) -> impl Future<Output = Result<Value, Failure>> + Send {
+        self.send_by(Route { slot: 0, lane, is_write: false, may_resend: true }, payload, now, deadline)
+    }
+
+    /// Every level of a call copies this future, so its rare branches are boxed.
+    pub(super) async fn send_by(
+        &self,
+        Route { slot, lane, is_write, .. }: Route,
+        payload: Payload<'_>,
+        mut now: Instant,
+        deadline: Instant,
     ) -> Result<Value, Failure> {
+        if is_write && self.abandoned.has_any() {
+            self.settle(slot, deadline).await?;
+            now = Instant::now();
+        }
         let pool = &self.pools[lane.index()];
-        let is_ready = now < deadline && !self.target.dialer.is_unwatched(now);
-        let (link, number) = match is_ready.then(|| pool.pick(lane, now)).flatten() {
+        let (link, number) = match (now < deadline).then(|| pool.pick(lane, now, false)).flatten() {
             Some(picked) => picked,
-            None => Box::pin(self.open(lane, now, deadline)).await?,
+            None => Box::pin(self.open(lane, deadline)).await?,
         };
         let in_use = InUse { pool, link, lane };
         let link = &in_use.link;
@@ -175,14 +198,19 @@ impl Node {
             alarm.as_mut().reset(next_alarm(Instant::now()).into());
         };
         pool.retire(link);
+        if is_write {
+            self.abandoned.add(slot, link);
+        }
         Err(Failure::NoReply(cause))
     }
 
-    async fn open(&self, lane: Lane, now: Instant, deadline: Instant) -> Result<(Arc<Link>, u64), Failure> {
+    fn settle(&self, slot: u16, deadline: Instant) -> BoxFuture<'_, Result<(), Failure>> {
+        Box::pin(self.abandoned.settle(self, slot, deadline))
+    }
+
+    async fn open(&self, lane: Lane, deadline: Instant) -> Result<(Arc<Link>, u64), Failure> {
         let (pool, address) = (&self.pools[lane.index()], &self.address);
-        if self.target.dialer.is_unwatched(now) {
-            self.target.dialer.watch(now).await;
-        }
+        notice_closed_connections().await;
         loop {
             let now = Instant::now();
             if now >= deadline {
@@ -190,7 +218,7 @@ impl Node {
                     "the call's deadline passed before {address} was asked"
                 )));
             }
-            if let Some(picked) = pool.pick(lane, now) {
+            if let Some(picked) = pool.pick(lane, now, true) {
                 return Ok(picked);
             }
             let grown =

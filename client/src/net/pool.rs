@@ -1,11 +1,11 @@
 //! The connections of one lane to one node.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
 use super::Failure;
@@ -18,6 +18,8 @@ const STALL: Duration = Duration::from_millis(20);
 const SILENCE: Duration = Duration::from_secs(5);
 /// All connections but the first are closed when they have not been needed for this long.
 const SPARE_LIFE: Duration = Duration::from_secs(30);
+/// A connection that has not been used for this long may have been closed unnoticed.
+const IDLE: Duration = Duration::from_millis(2);
 const BLOATED_LIFE: Duration = Duration::from_secs(2);
 const MAX_CONNECTIONS: usize = 16;
 
@@ -32,6 +34,8 @@ pub enum Lane {
     Replica,
     /// Writes, which may wait for a round or a pause.
     Write,
+    /// Deletes and expiries, which wait for replicas if the key turns out to be split.
+    Life,
     /// Writes that may wait for replicas, with a hash of their key. Keys share a connection only when
     /// the pool is full.
     Wait(u32),
@@ -40,7 +44,7 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub(super) const COUNT: usize = 6;
+    pub(super) const COUNT: usize = 7;
 
     pub fn wait_on(name: &[u8]) -> Self {
         Self::Wait(foldhash::fast::FixedState::default().hash_one(name) as u32)
@@ -54,7 +58,22 @@ impl Lane {
             Self::Write => 3,
             Self::Wait(_) => 4,
             Self::Own => 5,
+            Self::Life => 6,
         }
+    }
+}
+
+/// Lets the runtime notice the connections that the server has closed, so that no write is lost in one.
+/// A runtime without threads of its own, like the blocking client's, looks only while someone waits.
+pub async fn notice_closed_connections() {
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
+        // The first yield polls the sockets, and the second runs the tasks that this woke. It takes a
+        // task, since a thread that shares the runtime with another yields without driving it.
+        let _ = tokio::spawn(async {
+            tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+        })
+        .await;
     }
 }
 
@@ -111,21 +130,26 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// A connection and the number for the next command on it. `None` if another should be opened.
-    pub fn pick(&self, lane: Lane, now: Instant) -> Option<(Arc<Link>, u64)> {
-        let (runtime, mut entries, mut is_first) = (Handle::current().id(), self.entries.lock(), true);
-        entries.retain_mut(|entry| {
-            let is_spare = !std::mem::take(&mut is_first) && now > entry.taken_at + SPARE_LIFE;
-            !entry.link.is_closed() && entry.silence(now) < SILENCE && !is_spare
-        });
+    /// A connection and the number for the next command on it. `None` if another should be opened, or if
+    /// the caller must first [`notice_closed_connections`].
+    pub fn pick(&self, lane: Lane, now: Instant, has_noticed: bool) -> Option<(Arc<Link>, u64)> {
+        let mut entries = self.entries.lock();
+        entries.retain_mut(|entry| !entry.link.is_closed() && entry.silence(now) < SILENCE);
+        let index = Self::choose(&mut entries, lane, now)?;
+        let entry = &mut entries[index];
+        (has_noticed || now < entry.taken_at + IDLE).then(|| entry.take(lane, now))
+    }
+
+    fn choose(entries: &mut Vec<Entry>, lane: Lane, now: Instant) -> Option<usize> {
+        let runtime = Handle::current().id();
         let (mut count, mut free, mut deserted, mut best) = (0, None, None, None::<(usize, Duration)>);
         for (index, entry) in entries.iter_mut().enumerate().filter(|(_, entry)| entry.runtime == runtime) {
             let (silence, is_free) =
                 (now.saturating_duration_since(entry.moved.0), !entry.link.owes_a_reply());
             match lane {
-                Lane::Wait(_) if !is_free && entry.lane == lane => return Some(entry.take(lane, now)),
+                Lane::Wait(_) if !is_free && entry.lane == lane => return Some(index),
                 Lane::Wait(_) | Lane::Own => free = free.or(is_free.then_some(index)),
-                _ if silence < STALL => return Some(entry.take(lane, now)),
+                _ if silence < STALL => return Some(index),
                 _ => {}
             }
             if silence >= STALL && lane != Lane::Own {
@@ -142,7 +166,7 @@ impl Pool {
             entries.remove(index);
             return None;
         }
-        Some(entries[free.or(best.map(|best| best.0))?].take(lane, now))
+        free.or(best.map(|best| best.0))
     }
 
     /// Waits for an attempt to add a connection. It runs as a task of its own, and all who come meanwhile
@@ -178,11 +202,29 @@ impl Pool {
         ended.borrow().clone().map_or(Ok(()), Err)
     }
 
-    fn add(&self, link: Link, runtime: runtime::Id, lane: Lane) {
+    fn add(self: &Arc<Self>, link: Link, runtime: runtime::Id, lane: Lane) {
         let (link, now) = (Arc::new(link), Instant::now());
         let entry =
             Entry { link, runtime, lane, taken_at: now, moved: (now, 0), nudged_at: now, is_bloated: false };
-        self.entries.lock().push(entry);
+        let (link, mut entries) = (Arc::downgrade(&entry.link), self.entries.lock());
+        entries.push(entry);
+        if entries.len() > 1 {
+            tokio::spawn(Self::retire_when_spare(Arc::downgrade(self), link));
+        }
+    }
+
+    async fn retire_when_spare(pool: Weak<Self>, link: Weak<Link>) -> Option<()> {
+        loop {
+            tokio::time::sleep(SPARE_LIFE / 2).await;
+            let (pool, link) = (pool.upgrade()?, link.upgrade()?);
+            if pool.with_entry(&link, |entry| entry.taken_at.elapsed() > SPARE_LIFE)? {
+                pool.retire(&link);
+            }
+        }
+    }
+
+    pub fn clear(&self) {
+        self.entries.lock().clear();
     }
 
     fn with_entry<T>(&self, link: &Arc<Link>, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {

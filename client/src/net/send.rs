@@ -51,7 +51,7 @@ impl Router {
     pub async fn send(self: &Arc<Self>, route: Route, command: &Cmd, deadline: Instant) -> Result<Answered> {
         let now = Instant::now();
         let node = self.owner(route.slot, now)?;
-        match node.send(route.lane, Payload::One(command), now, deadline).await {
+        match node.send_by(route, Payload::One(command), now, deadline).await {
             Ok(reply) if !matches!(reply, Value::ServerError(_)) => {
                 Ok(Answered { reply, node, was_resent: false })
             }
@@ -70,7 +70,7 @@ impl Router {
         let (mut all, now) = (redis::Pipeline::with_capacity(commands.len()), Instant::now());
         let (Ok(node), 2..) = (self.owner(route.slot, now), commands.len()) else { return Vec::new() };
         commands.iter().for_each(|command| _ = all.add_command(command.clone()));
-        let outcomes = match node.send(route.lane, Payload::Many(&all), now, deadline).await {
+        let outcomes = match node.send_by(route, Payload::Many(&all), now, deadline).await {
             Ok(Value::Array(replies)) => replies.into_iter().map(Ok).collect(),
             other => vec![other; commands.len()],
         };
@@ -142,7 +142,7 @@ impl Router {
                 .map_err(|error| error.after_write_if(may_have_run))?;
             let payload =
                 asking.as_ref().map_or(Payload::One(command), |asking| Payload::Pair(asking, command));
-            outcome = node.send(route.lane, payload, now, deadline).await;
+            outcome = node.send_by(route, payload, now, deadline).await;
         }
     }
 

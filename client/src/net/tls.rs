@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use redis::{RedisConnectionInfo, RedisResult, TlsCertificates};
+use redis::{ConnectionInfo, RedisResult, TlsCertificates};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
@@ -44,16 +44,16 @@ impl Tls {
         Ok(Self { read: Box::new(read), checks_host, config })
     }
 
-    pub(super) async fn connect(
-        &self,
-        address: &Address,
-        settings: &RedisConnectionInfo,
-    ) -> RedisResult<Link> {
+    pub(super) async fn connect(&self, address: &Address, info: &ConnectionInfo) -> RedisResult<Link> {
         let attempt = async |config: Arc<ClientConfig>| {
             let name = ServerName::try_from(address.host.clone()).map_err(std::io::Error::other)?;
             let socket = TcpStream::connect((&*address.host, address.port)).await?;
-            socket.set_nodelay(true)?;
-            Link::over(TlsConnector::from(config).connect(name, socket).await?, settings).await
+            let (options, wanted) = (socket2::SockRef::from(&socket), info.tcp_settings());
+            options.set_tcp_nodelay(wanted.nodelay())?;
+            wanted.keepalive().map(|keepalive| options.set_tcp_keepalive(keepalive)).transpose()?;
+            #[cfg(target_os = "linux")]
+            options.set_tcp_user_timeout(wanted.user_timeout())?;
+            Link::over(TlsConnector::from(config).connect(name, socket).await?, info.redis_settings()).await
         };
         let config = self.config.lock().clone();
         let error = match attempt(config).await {
@@ -108,16 +108,50 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// Whether a certificate's body has no list of purposes, or one that includes serving.
+fn may_serve(body: &[u8]) -> yasna::ASN1Result<bool> {
+    const PURPOSES: &[u64] = &[2, 5, 29, 37];
+    const SERVING: &[u64] = &[1, 3, 6, 1, 5, 5, 7, 3, 1];
+    let fields = yasna::parse_der(body, |list| list.collect_sequence_of(|field| field.read_tagged_der()))?;
+    let Some(extensions) = fields.iter().find(|field| field.tag() == yasna::Tag::context(3)) else {
+        return Ok(true);
+    };
+    let mut may_serve = true;
+    yasna::parse_der(extensions.value(), |list| {
+        list.read_sequence_of(|extension| {
+            extension.read_sequence(|fields| {
+                let (id, _is_critical) =
+                    (fields.next().read_oid()?, fields.read_optional(|flag| flag.read_bool())?);
+                let value = fields.next().read_bytes()?;
+                if id.components() == PURPOSES {
+                    let purposes =
+                        yasna::parse_der(&value, |list| list.collect_sequence_of(|id| id.read_oid()))?;
+                    may_serve &= purposes.iter().any(|purpose| purpose.components() == SERVING);
+                }
+                Ok(())
+            })
+        })
+    })?;
+    Ok(may_serve)
+}
+
 impl Verifier {
-    fn is_signed_by_a_given_authority(&self, certificate: &CertificateDer) -> bool {
+    /// The check for a certificate that is marked as an authority's. It does not apply name constraints, so
+    /// it leaves out the authorities that have any.
+    fn is_signed_to_serve(&self, certificate: &CertificateDer) -> bool {
         let fields = yasna::parse_der(certificate, |reader| {
             reader.read_sequence(|fields| {
                 let (body, _algorithm) = (fields.next().read_der()?, fields.next().read_der()?);
                 Ok((body, fields.next().read_bitvec_bytes()?.0))
             })
         });
-        let Ok((body, signature)) = fields else { return false };
-        self.given.iter().flat_map(webpki::EndEntityCert::try_from).any(|authority| {
+        let Some((body, signature)) = fields.ok().filter(|(body, _)| may_serve(body) == Ok(true)) else {
+            return false;
+        };
+        let is_free = |authority: &&CertificateDer| {
+            webpki::anchor_from_trusted_cert(authority).is_ok_and(|anchor| anchor.name_constraints.is_none())
+        };
+        self.given.iter().filter(is_free).flat_map(webpki::EndEntityCert::try_from).any(|authority| {
             self.algorithms
                 .all
                 .iter()
@@ -143,7 +177,7 @@ impl ServerCertVerifier for Verifier {
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
                 if cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity) =>
             {
-                if !self.is_signed_by_a_given_authority(certificate) {
+                if !self.is_signed_to_serve(certificate) {
                     return Err(CertificateError::UnknownIssuer.into());
                 }
             }

@@ -11,7 +11,7 @@ pub const LISTEN_TIME: Duration = Duration::from_secs(1);
 /// Whom to wake when a turn ends early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BellAddress {
-    /// Random, and one for each process.
+    /// Random, and one for each process or runtime.
     pub mailbox: u64,
     /// Stands for the key, so that a note shows nobody its name.
     pub token: u64,

@@ -312,3 +312,13 @@ pub struct Takeover {
     #[serde(deserialize_with = "bounded")]
     pub slots: Vec<(u16, u16)>,
 }
+
+/// `HOTSPLIT.PEER HANGUP <bytes>` closes a connection of the sender's own, with whatever it has not run yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HangUp {
+    pub client_id: u64,
+    /// The connection's name. It starts with [`CONNECTION_NAME`], and its random rest shows whose it is.
+    pub name: String,
+}
+
+pub const CONNECTION_NAME: &str = "hotsplit-writes-";

@@ -3,7 +3,8 @@
 use hotsplit::manifest::Kind;
 use hotsplit::placement::{slot, sub_key};
 use hotsplit::wire::{
-    self, Call, Class, Content, Grant, PartOp, Query, Reply, Request, Response, Revoke, Takeover, View, Write,
+    self, CONNECTION_NAME, Call, Class, Content, Grant, HangUp, PartOp, Query, Reply, Request, Response,
+    Revoke, Takeover, View, Write,
 };
 use hotsplit::{Error, Result};
 
@@ -207,6 +208,17 @@ fn require_identity(ctx: &Ctx, id: &str) -> Result<()> {
             Err(Error::Refused(format!("MOVED 0 {primary}")))
         }
     }
+}
+
+/// Only a connection that has named itself for this can be closed, and only by someone who knows that name.
+/// If it is repeated or late, that connection is gone.
+pub fn hang_up(ctx: &Ctx, args: Args) -> Result<()> {
+    let HangUp { client_id, name } = wire::decode(&args.message())?;
+    if name.starts_with(CONNECTION_NAME) {
+        ctx.close_client_named(client_id, name.as_bytes());
+    }
+    ctx.reply(&Reply::word("OK"));
+    Ok(())
 }
 
 /// A mailbox's number is its process's secret, and its notes name no key. So any user may listen.

@@ -244,7 +244,7 @@ static ANY_HELP: Spec = keyless("hotsplit.help", help::any, HELP_FLAGS, "Lists t
 
 const ALWAYS: &str = "fast allow-loading allow-stale allow-busy no-monitor";
 
-static PEER: [Spec; 10] = [
+static PEER: [Spec; 11] = [
     for_peers(
         "read",
         Handler::Peer(peer::read),
@@ -275,6 +275,7 @@ static PEER: [Spec; 10] = [
     ),
     for_peers("revoke", Handler::Keyless(peer::revoke), ALWAYS, None, &["message ..."]),
     for_peers("listen", Handler::Keyless(peer::listen), "readonly", None, &["message ..."]),
+    for_peers("hangup", Handler::Keyless(peer::hang_up), "readonly", None, &["message ..."]),
     for_peers("mark", Handler::Keyless(peer::mark), "write", None, &[]),
     for_peers("hello", Handler::Keyless(peer::hello), ALWAYS, None, &[]),
     for_peers("render", Handler::Keyless(peer::render), ALWAYS, None, &[]),

@@ -3,7 +3,7 @@
 //! No event reports a slot move, so ownership is polled. A node grants leases only on a slot that it
 //! has owned for a whole lease. That is also why polling is enough: for another node to have granted
 //! any, the slot must have been away for a whole lease, which no shorter gap between polls can hide.
-//! Nor can a longer one, if no config epoch has risen meanwhile: a slot changes hands only with a new one.
+//! Nor can a longer one, if no config epoch has risen meanwhile: leaving and coming back takes a new one.
 
 use hotsplit::placement::SLOTS;
 

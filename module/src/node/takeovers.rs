@@ -27,8 +27,12 @@ struct Fence {
 
 static FENCES: Locked<Vec<Fence>> = Locked::new();
 
+fn overlaps(slots: &[(u16, u16)], first: u16, last: u16) -> bool {
+    slots.get(slots.partition_point(|range| range.1 < first)).is_some_and(|range| range.0 <= last)
+}
+
 fn has(slots: &[(u16, u16)], slot: u16) -> bool {
-    slots.get(slots.partition_point(|range| range.1 < slot)).is_some_and(|range| range.0 <= slot)
+    overlaps(slots, slot, slot)
 }
 
 pub fn own(view: &View) -> Arc<Takeover> {
@@ -56,10 +60,10 @@ pub fn announce(ctx: &Ctx, old: &View, new: &View) {
 }
 
 /// If it is lost, it comes again with the next revocation, or the bus says the same. If it is repeated or
-/// late, this node already knows of that epoch or has a higher one, and ignores it.
+/// late, this node has given up those slots, or has won them back with a higher epoch.
 pub fn hear(ctx: &Ctx, takeover: Takeover) {
     let is_known = FENCES.borrow(ctx).iter().any(|fence| fence.takeover == takeover);
-    if is_known || !is_news(&cluster::view(ctx), &takeover) {
+    if is_known || !outranks(&cluster::view(ctx), &takeover) {
         return;
     }
     rounds::revoke_where(ctx, |key| has(&takeover.slots, slot(key)));
@@ -70,14 +74,20 @@ pub fn hear(ctx: &Ctx, takeover: Takeover) {
     fences.push(Fence { takeover, heard_at: now(), until });
 }
 
-/// Whether the bus has yet to bring it, and this node will have to give way when it does.
-fn is_news(view: &View, takeover: &Takeover) -> bool {
+/// Whether it is the owner's latest word, and one that this node must give way to when the bus brings it.
+/// A node that already has the highest epoch takes further slots under that same one.
+fn outranks(view: &View, takeover: &Takeover) -> bool {
     let is_other = takeover.owner != *view.me && view.topology.node(&takeover.owner).is_some();
-    is_other && takeover.epoch > view.epoch_of(&view.me).max(view.epoch_of(&takeover.owner))
+    is_other && takeover.epoch > view.epoch_of(&view.me) && takeover.epoch >= view.epoch_of(&takeover.owner)
 }
 
+/// For a new view. A fence has done its job when the view no longer gives this node any of its slots.
 pub fn lift_fences(ctx: &Ctx, view: &View) {
-    FENCES.borrow(ctx).retain(|fence| view.read_at < fence.until && is_news(view, &fence.takeover));
+    let is_contested =
+        |theirs: &[(u16, u16)]| view.own_slots().iter().any(|&(first, last)| overlaps(theirs, first, last));
+    FENCES.borrow(ctx).retain(|Fence { takeover, until, .. }| {
+        view.read_at < *until && outranks(view, takeover) && is_contested(&takeover.slots)
+    });
 }
 
 /// Redirects a command that Redis has let in, if its slot is fenced.

@@ -31,7 +31,7 @@ impl View {
             .map_or(0, |(_, epoch)| *epoch)
     }
 
-    /// Rises whenever a slot changes hands.
+    /// Rises whenever a slot goes to a node that does not have the highest already.
     pub fn latest_epoch(&self) -> u64 {
         self.epochs.iter().copied().max().unwrap_or(0)
     }

@@ -27,7 +27,8 @@ static CHECK_IN_DATABASE: LazyLock<Option<CheckInDatabase>> = LazyLock::new(|| {
 
 /// Whether a user's rules, as one string, can stand for all that the user may do. These servers keep
 /// that string until the user changes, and have no permissions that lie outside it. Redis 7.0 derives
-/// it in a way that can end the server once a module has been unloaded.
+/// it in a way that can end the server once a module has been unloaded. The later ones end it only
+/// for a rule that `ACL LIST` ends it for too, such as one with a stray quote.
 static DO_RULES_TELL_ALL: LazyLock<bool> = LazyLock::new(|| {
     let first_unknown = if flavor::is_valkey() { 0x09_02_00 } else { 0x09_00_00 };
     (0x07_02_00..first_unknown).contains(&flavor::version())

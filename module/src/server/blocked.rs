@@ -8,6 +8,7 @@ use hotsplit::Error;
 use hotsplit::wire::Reply;
 use redis_module::raw;
 
+use super::word::OwnedWord;
 use super::{Ctx, Locked, OK, guarded, load};
 
 static BLOCKED: AtomicUsize = AtomicUsize::new(0);
@@ -36,6 +37,19 @@ impl Ctx {
         let handle =
             unsafe { api!(RedisModule_BlockClient(self.0, Some(send_reply), None, Some(free_reply), 0)) };
         Blocked { handle, reply: None }
+    }
+}
+
+impl Ctx {
+    /// Closes the client with this id, if it has this name. It runs no further command.
+    pub fn close_client_named(&self, id: u64, name: &[u8]) {
+        // SAFETY: the context is live, and the name is null or ours. The client is freed later, not under us.
+        unsafe {
+            let own = OwnedWord::take(api!(RedisModule_GetClientNameById(self.0, id)));
+            if own.is_some_and(|own| **own == *name) {
+                api!(RedisModule_DeauthenticateAndCloseClient(self.0, id));
+            }
+        }
     }
 }
 

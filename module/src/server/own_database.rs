@@ -23,6 +23,8 @@ const AFFECTED_VALKEYS: RangeInclusive<c_int> = 0x08_01_00..=0x09_01_ff;
 struct Copy {
     client: u64,
     db: usize,
+    /// Whether the last sweep found its client with nothing to run.
+    was_idle: bool,
     /// Keeps the address from being used again.
     _destination: OwnedWord,
 }
@@ -81,7 +83,12 @@ pub(super) fn is_from_connection(command: &Filtered) -> bool {
 pub(super) fn note(ctx: &Ctx, command: &Filtered) {
     let sender = || sender(command);
     let mut origins = ORIGINS.borrow(ctx);
-    origins.roaming.take_if(|(client, _)| *client == sender().0);
+    if let Some((client, _)) = origins.roaming.filter(|(client, _)| *client == sender().0)
+        // In a transaction it has yet to run, and its database stays right unless one is selected.
+        && (!is_queueing(client) || origins.queued_selects.contains_key(&client))
+    {
+        origins.roaming = None;
+    }
     command.with(0, |name| {
         let name: &[u8] = name;
         let is = |keyword: &[u8]| name.eq_ignore_ascii_case(keyword);
@@ -91,7 +98,7 @@ pub(super) fn note(ctx: &Ctx, command: &Filtered) {
             origins.note_select(ctx, sender().0, command);
         } else if is(b"MULTI") && !origins.queued_selects.is_empty() && !is_queueing(sender().0) {
             origins.queued_selects.remove(&sender().0);
-        } else if is(b"DEBUG") || is(b"CLUSTER") {
+        } else if (is(b"DEBUG") || is(b"CLUSTER")) && is_from_connection(command) {
             origins.roaming = Some(sender());
         }
     });
@@ -101,7 +108,8 @@ impl Origins {
     fn note_copy(&mut self, (client, db): (u64, usize), command: &Filtered) {
         let db = self.queued_selects.get(&client).filter(|_| is_queueing(client)).map_or(db, |&db| db);
         if let Some(name) = command.with(2, OwnedWord::share) {
-            self.copies.insert(name.as_ptr().addr(), Copy { client, db, _destination: name });
+            self.copies
+                .insert(name.as_ptr().addr(), Copy { client, db, was_idle: false, _destination: name });
         }
     }
 
@@ -138,7 +146,11 @@ pub(super) fn sweep(ctx: &Ctx) {
         has_any(client, raw::REDISMODULE_CLIENTINFO_FLAG_MULTI | raw::REDISMODULE_CLIENTINFO_FLAG_BLOCKED)
     };
     let mut origins = ORIGINS.borrow(ctx);
-    origins.copies.retain(|_, copy| may_yet_run(copy.client));
+    // Between the end of a pause and the commands that waited for it, their clients look idle too.
+    origins.copies.retain(|_, copy| {
+        let is_idle = !may_yet_run(copy.client);
+        !(std::mem::replace(&mut copy.was_idle, is_idle) && is_idle)
+    });
     origins.queued_selects.retain(|&client, _| may_yet_run(client));
     origins.copies.shrink_to_fit();
 }

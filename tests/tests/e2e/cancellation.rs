@@ -5,7 +5,8 @@ use std::time::Instant;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, StreamExt, stream};
 use hotsplit::{Client, Error};
-use hotsplit_tests::{Cluster, Server, Spec, eventually, ms};
+use hotsplit_tests::proxy::{Proxy, Tap, Verdict, contains};
+use hotsplit_tests::{Cluster, Server, Spec, ms};
 use rand::prelude::*;
 use tokio::time::{sleep, timeout};
 
@@ -63,13 +64,73 @@ async fn a_write_that_is_cancelled_at_a_random_point_overtakes_no_later_one() {
     }
 }
 
+fn detain_next_write(tap: &Tap) {
+    let mut is_first = true;
+    tap.set(move |request| {
+        let is_write = contains(request, "HOTSPLIT.SET") || contains(request, "WRITE");
+        if is_write && std::mem::take(&mut is_first) { Verdict::Detain } else { Verdict::Pass }
+    });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_the_network_holds_past_its_deadline_never_lands_after_a_later_one() {
+    let server = Server::standalone("");
+    let proxy = Proxy::start(server.port, Default::default());
+    let client = client_with_timeout(vec![format!("redis://127.0.0.1:{}", proxy.port)], 1000).await;
+    client.set("k", 0).await.unwrap();
+    proxy.delay(3000);
+    let began = Instant::now();
+    assert!(timeout(ms(200), client.set("k", 1)).await.is_err());
+    proxy.delay(0);
+    while client.set("k", 2).await.is_err() {
+        assert!(began.elapsed() < ms(20_000));
+    }
+    tokio::time::sleep_until((began + ms(3500)).into()).await;
+    server.cli().expect("GET k => 2");
+}
+
+#[test]
+fn hanging_up_takes_the_connections_own_secret_name() {
+    let server = Server::standalone("");
+    let mut other = server.cli();
+    let client_id = other.query("CLIENT ID");
+    let hang_up = |name: &str| {
+        let message = hotsplit::wire::encode(&hotsplit::wire::HangUp { client_id, name: name.into() });
+        assert_eq!(server.cli().run(&[&b"HOTSPLIT.PEER"[..], b"HANGUP", &message]), redis::Value::Okay);
+    };
+    hang_up("hotsplit-writes-1");
+    other.ok("CLIENT SETNAME app");
+    hang_up("app");
+    other.ok("CLIENT SETNAME hotsplit-writes-1");
+    hang_up("hotsplit-writes-2");
+    other.expect("PING => PONG");
+    hang_up("hotsplit-writes-1");
+    other.expect("PING => -UNKNOWN...");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_split_and_a_claim_follow_the_writes_before_them() {
+    let (cluster, tap) = proxied(Spec::default());
+    let client = client_with_timeout(cluster.urls(), 30_000).await;
+    let (stock, release) = (client.stock("s"), || sleep(ms(300)).map(|()| tap.clear()));
+    tokio::try_join!(client.set("k", 1), stock.create(1)).unwrap();
+    assert_eq!(stock.claim("ada", "o").await, Ok(hotsplit::Claim::Granted));
+    detain_next_write(&tap);
+    assert!(timeout(ms(200), client.set("k", 41)).await.is_err());
+    assert_eq!(tokio::join!(client.split("k", None), release()).0, Ok(()));
+    assert_eq!(client.counter("k").total().await, Ok(Some(41)));
+    detain_next_write(&tap);
+    assert!(timeout(ms(200), stock.restock(1)).await.is_err());
+    assert_eq!(tokio::join!(stock.claim("bob", "o"), release()).0, Ok(hotsplit::Claim::Granted));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cancelled_write_that_is_held_up_on_its_way_lands_before_a_later_delete() {
     let (cluster, tap) = proxied(Spec::default());
     let client = client_with_timeout(cluster.urls(), 30_000).await;
     let (counter, board) = (client.counter("n"), client.leaderboard("z"));
     for _ in 0..20 {
-        (counter.incr(1).await.unwrap(), board.set("ada", 1.0).await.unwrap());
+        tokio::try_join!(counter.incr(1), board.set("ada", 1.0)).unwrap();
     }
     let writes: [(_, BoxFuture<_>); 3] = [
         ("k", client.set("k", 1).boxed()),
@@ -77,15 +138,7 @@ async fn a_cancelled_write_that_is_held_up_on_its_way_lands_before_a_later_delet
         ("z", board.add("ada", 1.0).map(|sum| sum.map(drop)).boxed()),
     ];
     for (key, write) in writes {
-        let mut is_first = true;
-        tap.set(move |request| {
-            let is_write =
-                ["HOTSPLIT.SET", "WRITE"].iter().any(|word| hotsplit_tests::proxy::contains(request, word));
-            match is_write && std::mem::take(&mut is_first) {
-                true => hotsplit_tests::proxy::Verdict::Detain,
-                false => hotsplit_tests::proxy::Verdict::Pass,
-            }
-        });
+        detain_next_write(&tap);
         assert!(timeout(ms(200), write).await.is_err());
         let (deleted, ()) = tokio::join!(client.del(key), sleep(ms(300)).map(|()| tap.clear()));
         assert_eq!(deleted, Ok(true));
@@ -128,8 +181,10 @@ async fn claims_that_wait_for_a_dead_replica_hold_up_no_other_key() {
     for warm in 0..5 {
         let _ = (stock.claim(warm, "warm").await, counter.incr(1).await);
     }
+    cluster.cli().ok("HOTSPLIT.STOCK unknown 1");
     cluster[1].freeze();
-    let mut claims = Vec::new();
+    let (other, mut claims) = (client.clone(), Vec::new());
+    tokio::spawn(async move { other.del("unknown").await });
     for buyer in 5..30 {
         let stock = stock.clone();
         claims.push(tokio::spawn(async move { stock.claim(buyer, "o").await }));
@@ -197,6 +252,14 @@ async fn one_deadline_covers_each_whole_call() {
     // A second deadline would add all of it again. Half is far more than a busy machine adds.
     let longest = join_all(callers).await.into_iter().max().unwrap();
     assert!(longest < ms(TIMEOUT_MS * 3 / 2), "{longest:?}");
+
     cluster.running().for_each(Server::thaw);
-    eventually("the servers are back", || cluster[0].say("PING") == "PONG");
+    let mut loaded_at = Instant::now();
+    let load = async || {
+        cluster.running().for_each(Server::freeze);
+        loaded_at = Instant::now();
+        Ok::<u8, Error>(1)
+    };
+    assert_eq!(client.get_or_load("loaded", ms(1000), load).await, Ok(1));
+    assert!(loaded_at.elapsed() < ms(TIMEOUT_MS * 3 / 2));
 }

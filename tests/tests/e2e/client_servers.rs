@@ -1,7 +1,11 @@
 //! Which servers the Rust client believes, and what it does when its connections end.
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use hotsplit::blocking::Client;
 use hotsplit::{Error, Options};
+use hotsplit_tests::proxy::{Proxy, Tap, Verdict, contains};
 use hotsplit_tests::server::free_port;
 use hotsplit_tests::{Cluster, Server, Spec, eventually, in_parallel, ms};
 
@@ -16,9 +20,7 @@ fn a_stranger_on_a_dead_nodes_port_gets_nothing() {
         client.set("page", "ours").unwrap();
         client.counter("n").incr(1).unwrap();
         cluster[5].kill();
-        let stranger = Server::start(Spec { shards, ..Spec::default() }, cluster[5].port);
-        stranger.say("CLUSTER ADDSLOTSRANGE 0 16383");
-        eventually("the stranger serves", || stranger.say("SET page theirs") == "OK");
+        let stranger = stranger_at(cluster[5].port, shards);
         let (began, mut acknowledged) = (std::time::Instant::now(), 1);
         while began.elapsed() < ms(4000) {
             client.counter("n").incr(1).unwrap();
@@ -28,6 +30,80 @@ fn a_stranger_on_a_dead_nodes_port_gets_nothing() {
         assert_eq!(cluster.cli().query::<i64>("HOTSPLIT.COUNT n"), acknowledged);
         assert_eq!((stranger.say("DBSIZE"), stranger.calls("hotsplit.get")), ("1".into(), 0));
     }
+}
+
+/// Takes the port of a node that has just been killed.
+fn stranger_at(port: u16, shards: usize) -> Server {
+    let stranger = Server::start(Spec { shards, ..Spec::default() }, port);
+    stranger.say("CLUSTER ADDSLOTSRANGE 0 16383");
+    eventually("the stranger serves", || stranger.say("SET page theirs") == "OK");
+    stranger
+}
+
+/// Keeps the client busy for longer than it keeps a map, or waits for a silent cluster.
+fn use_for_a_while(client: &Client) {
+    let began = std::time::Instant::now();
+    while began.elapsed() < ms(4500) {
+        let _ = client.set("k", "v");
+        std::thread::sleep(ms(5));
+    }
+}
+
+#[test]
+fn a_stranger_on_a_seeds_port_does_not_win_while_the_cluster_gives_no_map_or_restarts() {
+    let (mut cluster, tap) = crate::proxied(Spec { replicas: 1, ..Spec::default() });
+    let connect =
+        |urls: &[String]| Client::connect_with(urls.to_vec(), Options::default().timeout(ms(2000))).unwrap();
+    let (with_one_seed, with_all) = (connect(&cluster.urls()[5..]), connect(&cluster.urls()));
+    with_one_seed.set("k", "v").unwrap();
+    cluster[5].kill();
+    let stranger = stranger_at(cluster[5].port, 1);
+    tap.set(|request| if contains(request, "SLOTS") { Verdict::DropReply } else { Verdict::Pass });
+    use_for_a_while(&with_one_seed);
+    tap.clear();
+    (0..5).for_each(|node| cluster[node].kill());
+    use_for_a_while(&with_all);
+    (0..5).for_each(|node| cluster[node].restart());
+    eventually("the cluster is back", || with_all.set("k", "v").is_ok());
+    stranger.cli().expect("EXISTS k => 0");
+}
+
+#[test]
+fn a_node_that_is_reset_and_reused_is_a_stranger_though_it_keeps_its_id() {
+    let cluster = Cluster::new(3, 1);
+    eventually("the map lists the replicas", || cluster.topology().nodes.len() == 6);
+    let clients: Vec<_> = (0..20).map(|_| cluster.client()).collect();
+    let forget = format!("CLUSTER FORGET {}", cluster[5].id());
+    cluster[5].ok("CLUSTER RESET SOFT");
+    (0..5).for_each(|node| cluster[node].ok(&forget));
+    cluster[5].ok("CLUSTER ADDSLOTSRANGE 0 16383");
+    in_parallel(20, |client| use_for_a_while(&clients[client]));
+    cluster[5].cli().expect("DBSIZE => 0");
+}
+
+#[test]
+fn a_small_cluster_is_known_by_the_one_node_that_is_left() {
+    let mut cluster = Cluster::new(1, 1);
+    eventually("the map lists the replica", || cluster.topology().nodes.len() == 2);
+    let (client, forget) =
+        (Client::connect([cluster[1].url()]).unwrap(), format!("CLUSTER FORGET {}", cluster[1].id()));
+    cluster[1].kill();
+    cluster[0].ok(&forget);
+    eventually("the client takes the primary for its own", || client.set("k", 1).is_ok());
+}
+
+#[test]
+fn a_standalone_primary_is_not_left_for_one_lost_reply() {
+    let (mut former, primary, tap) = (Server::standalone(""), Server::standalone(""), Arc::<Tap>::default());
+    let proxy = Proxy::start(primary.port, tap.clone());
+    former.kill();
+    let client = Client::connect([former.url(), format!("redis://127.0.0.1:{}", proxy.port)]).unwrap();
+    client.set("k", "v").unwrap();
+    former.restart();
+    let has_fired = tap.drop_next_reply_to("HELLO");
+    use_for_a_while(&client);
+    assert!(has_fired.load(std::sync::atomic::Ordering::SeqCst));
+    former.cli().expect("DBSIZE => 0");
 }
 
 #[test]
@@ -86,6 +162,17 @@ fn an_async_client_outlives_a_runtime_that_is_dropped_or_stands_still() {
     let second = runtime();
     assert_eq!(second.block_on(client.write(&append)), Ok(2));
     assert_eq!(runtime().block_on(client.write(&append)), Ok(3));
+
+    // The second is left with a shared request that has just ended, and with a read that it has begun.
+    let cached = client.max_age(ms(100));
+    second.block_on(async {
+        tokio::try_join!(client.set("k", 1), client.set("k", 2)).unwrap();
+        assert!(cached.get::<u8>("k").now_or_never().is_none());
+    });
+    assert_eq!(
+        runtime().block_on(async { (client.set("k", 3).await, cached.get("k").await) }),
+        (Ok(()), Ok(3))
+    );
 }
 
 #[test]

@@ -94,3 +94,19 @@ fn a_command_on_all_databases_leaves_its_caller_in_its_own() {
         ));
     }
 }
+
+#[test]
+fn a_command_that_runs_long_after_it_came_leaves_its_caller_where_it_was() {
+    let server = Server::standalone("");
+    let mut caller = server.cli();
+    caller.expect("SET x 1 => OK\n MOVE x 3 => 1\n SET x 1 => OK");
+    server.ok("CLIENT PAUSE 60000 WRITE");
+    std::thread::scope(|scope| {
+        scope.spawn(|| caller.expect("COPY x y DB 2 => 1\n SET after-pause 1 => OK"));
+        eventually("the copy waits", || server.info("clients", "blocked_clients") == "1");
+        // The module's timer comes between the end of the pause and the copy.
+        server.cli().pipeline(["CLIENT UNPAUSE", "DEBUG SLEEP 0.25"]);
+    });
+    caller.pipeline(["MULTI", "DEBUG RELOAD", "EXEC", "SET after-reload 1"]);
+    server.cli().expect("EXISTS after-pause after-reload => 2");
+}

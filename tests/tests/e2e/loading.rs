@@ -164,10 +164,12 @@ async fn a_live_loader_keeps_its_turn_and_its_waiters_keep_their_deadline() {
     let (finish_async, may_finish) = tokio::sync::oneshot::channel();
     let load = async || Ok::<u8, Error>((started.send(()), may_finish.await.unwrap()).1);
     let wait = async {
-        (has_started.recv().await, has_started.recv().await);
+        has_started.recv().await;
+        has_started.recv().await;
         let intrude = |key| waiter.get_or_load(key, ms(60_000), async || Ok::<u8, Error>(2));
         let results = join_all(["async", "blocking"].map(intrude)).await;
-        (finish.send(1).unwrap(), finish_async.send(1).unwrap());
+        finish.send(1).unwrap();
+        finish_async.send(1).unwrap();
         results
     };
     let (loaded, waited) = tokio::join!(loader.get_or_load("async", ms(60_000), load), wait);

@@ -81,6 +81,18 @@ fn a_former_primary_is_fenced_with_no_write_to_announce_it_and_serves_again_when
 }
 
 #[test]
+fn a_former_owner_is_fenced_also_when_the_new_one_needs_no_new_epoch() {
+    let cluster = Spec { has_bus_proxies: true, ..Spec::default() }.start();
+    cluster[0].ok("HOTSPLIT.SET b old");
+    cluster.running().for_each(|node| node.bus_proxy.as_ref().unwrap().hold(true));
+    // As at the end of an atomic migration. Node 2 has had the highest epoch from the start.
+    cluster[2].ok(&format!("CLUSTER SETSLOT {} NODE {}", slot(b"b"), cluster[2].id()));
+    cluster[2].ok("HOTSPLIT.SET b new");
+    assert_starts!(cluster[0].say("HOTSPLIT.GET b"), "-MOVED");
+    cluster[1].cli().expect("HOTSPLIT.ANY GET b => new");
+}
+
+#[test]
 fn a_stall_is_no_takeover() {
     let cluster = Cluster::new(3, 0);
     let reads = || (0..50).map(|key| format!("HOTSPLIT.GET {{b}}{key}"));

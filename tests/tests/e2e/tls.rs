@@ -91,3 +91,29 @@ fn the_relay_takes_up_renewed_files_with_no_change_of_its_settings() {
     at_home.ok("SET k new");
     eventually("the holder reaches home again", || at_holder.say("HOTSPLIT.ANY GET k") == "new");
 }
+
+#[test]
+fn a_certificate_that_is_marked_as_an_authoritys_gets_no_more_trust_for_that() {
+    let limits = [
+        ("-addext nameConstraints=critical,permitted;IP:10.0.0.0/255.0.0.0", "", false),
+        ("", "-addext extendedKeyUsage=clientAuth", false),
+        ("", "-addext extendedKeyUsage=clientAuth,serverAuth", true),
+    ];
+    for (on_authority, on_node, is_trusted) in limits {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        request(folder.path(), &format!("-subj /CN=authority -keyout ca.key -out ca.crt {on_authority}"));
+        request(folder.path(), &format!("{NODE} {SIGNED} {on_node}"));
+        let node = folder.path().join("node").display().to_string();
+        let _server = hotsplit_tests::Server::standalone(&format!(
+            "tls-port {port}\ntls-auth-clients no\ntls-cert-file {node}.crt\ntls-key-file {node}.key"
+        ));
+        let root_cert = std::fs::read(folder.path().join("ca.crt")).ok();
+        let options =
+            hotsplit::Options::default().tls(redis::TlsCertificates { client_tls: None, root_cert });
+        let refusal = Client::connect_with([format!("rediss://127.0.0.1:{port}")], options).err();
+        assert_eq!(
+            refusal.map(|error| error.to_string().contains("certificate")),
+            (!is_trusted).then_some(true)
+        );
+    }
+}

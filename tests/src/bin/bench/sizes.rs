@@ -35,7 +35,9 @@ fn idle_waiters(bench: &mut Bench) {
     allow_more_files();
     let cluster = Cluster::new(3, 0);
     let (home, other) = (&cluster[cluster.owner("k")], &cluster[(cluster.owner("k") + 1) % 3]);
-    for (place, node, command) in [("home", home, "HOTSPLIT.GET"), ("another node", other, "HOTSPLIT.ANY GET")] {
+    for (place, node, command) in
+        [("home", home, "HOTSPLIT.GET"), ("another node", other, "HOTSPLIT.ANY GET")]
+    {
         let case = format!("{WAITERS} idle LOAD waiters on {WAITERS} keys, at {place}: all three nodes' CPU");
         if !bench.wants(&case) {
             continue;
@@ -44,13 +46,22 @@ fn idle_waiters(bench: &mut Bench) {
         let turns = home.cli().pipeline((0..WAITERS).map(|key| load("HOTSPLIT.GET", key)));
         assert!(turns.iter().all(|reply| reply == "nil"));
         let mut waiters: Vec<_> = (0..WAITERS).map(|_| Wire::open(node.port, false)).collect();
-        waiters.iter_mut().zip(0..).for_each(|(waiter, key)| waiter.send(&hotsplit_tests::cli::words(&load(command, key))));
+        waiters
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(waiter, key)| waiter.send(&hotsplit_tests::cli::words(&load(command, key))));
         eventually("all wait", || node.stat("blocked_callers") >= WAITERS as u64);
         // Long enough to take in the one request in ten seconds that a waiter makes in case it was not woken.
         let (used, began) = (|| cluster.running().map(cpu_time).sum::<f64>(), Instant::now());
         let before = used();
         std::thread::sleep(ms(11_000));
-        bench.note(&case, "% of a core", (used() - before) / began.elapsed().as_secs_f64() * 100.0, None, Target::AtMost(5.0));
+        bench.note(
+            &case,
+            "% of a core",
+            (used() - before) / began.elapsed().as_secs_f64() * 100.0,
+            None,
+            Target::AtMost(5.0),
+        );
         home.cli().pipeline((0..WAITERS).map(|key| format!("SET {{k}}{}:{key} v", node.port)));
         assert!(waiters.iter_mut().all(|waiter| waiter.run(&["PING"]).starts_with(r"$1\r\nv\r\n")));
     }
