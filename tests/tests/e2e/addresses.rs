@@ -34,16 +34,16 @@ fn a_grant_waits_for_its_own_shards_replica_after_another_primary_took_its_ip() 
         cluster[0].say("HOTSPLIT.STOCK b 1 PARTS 1");
         cluster[0].say("HOTSPLIT.COUNT b") == "1"
     });
+    cluster[3].freeze();
+    assert_starts!(cluster[0].say("HOTSPLIT.CLAIM b ada o"), "-UNKNOWN");
+    cluster[3].thaw();
+    eventually("the replica has the grant", || cluster[0].say("HOTSPLIT.CLAIM b ada o") == "GRANTED");
+
     let wrong = format!("it gives {}:{} as its address", cluster[1].host, cluster[1].port);
     for node in [0, 2] {
         let report = cluster[node].say("HOTSPLIT.CHECK");
         assert!(report.contains(&wrong) && report.contains("set cluster-announce-ip"), "{report}");
     }
-
-    cluster[3].freeze();
-    assert_starts!(cluster[0].say("HOTSPLIT.CLAIM b ada o"), "-UNKNOWN");
-    cluster[3].thaw();
-    eventually("the replica has the grant", || cluster[0].say("HOTSPLIT.CLAIM b ada o") == "GRANTED");
     (0..2)
         .for_each(|node| cluster[node].ok(&format!("CONFIG SET cluster-announce-ip {}", cluster[node].host)));
     eventually("all is well", || cluster[0].say("HOTSPLIT.CHECK").matches("error nil").count() == 6);
@@ -66,12 +66,14 @@ fn a_stranger_at_a_holders_address_confirms_no_revocation() {
     let (home, holder) = (&cluster[0], &cluster[1]);
     for port in [strangers[0].port, strangers[1].port, cluster[2].port] {
         holder.ok(&format!("CONFIG SET cluster-announce-port {port}"));
-        let wrong = format!("127.0.0.1:{port} is not node {}", holder.id());
-        eventually("CHECK finds it", || home.say("HOTSPLIT.CHECK").contains(&wrong));
+        let row = format!("{} address 127.0.0.1:{port}", holder.id());
+        eventually("home has the wrong address", || home.say("HOTSPLIT.CHECK").contains(&row));
         home.ok("HOTSPLIT.SET b old");
         holder.cli().expect("HOTSPLIT.ANY GET b => old");
         home.ok("HOTSPLIT.SET b new");
         holder.cli().expect("HOTSPLIT.ANY GET b => new");
+        let report = home.say("HOTSPLIT.CHECK");
+        assert!(report.contains(&format!("127.0.0.1:{port} is not node {}", holder.id())), "{report}");
     }
 }
 

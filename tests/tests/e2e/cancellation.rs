@@ -82,11 +82,13 @@ async fn a_write_that_the_network_holds_past_its_deadline_never_lands_after_a_la
     let began = Instant::now();
     assert!(timeout(ms(200), client.set("k", 1)).await.is_err());
     proxy.delay(0);
-    while client.set("k", 2).await.is_err() {
+    let mut acknowledged = 2;
+    while client.set("k", acknowledged).await.is_err() {
+        acknowledged += 1;
         assert!(began.elapsed() < ms(20_000));
     }
     tokio::time::sleep_until((began + ms(3500)).into()).await;
-    server.cli().expect("GET k => 2");
+    assert_eq!(server.cli().query::<u32>("GET k"), acknowledged);
 }
 
 #[test]
@@ -125,7 +127,7 @@ async fn a_split_and_a_claim_follow_the_writes_before_them() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_cancelled_write_that_is_held_up_on_its_way_lands_before_a_later_delete() {
+async fn an_unpolled_write_that_is_held_up_on_its_way_lands_before_a_later_delete() {
     let (cluster, tap) = proxied(Spec::default());
     let client = client_with_timeout(cluster.urls(), 30_000).await;
     let (counter, board) = (client.counter("n"), client.leaderboard("z"));
@@ -137,9 +139,9 @@ async fn a_cancelled_write_that_is_held_up_on_its_way_lands_before_a_later_delet
         ("n", counter.incr(1).boxed()),
         ("z", board.add("ada", 1.0).map(|sum| sum.map(drop)).boxed()),
     ];
-    for (key, write) in writes {
+    for (key, mut write) in writes {
         detain_next_write(&tap);
-        assert!(timeout(ms(200), write).await.is_err());
+        assert!(timeout(ms(200), &mut write).await.is_err());
         let (deleted, ()) = tokio::join!(client.del(key), sleep(ms(300)).map(|()| tap.clear()));
         assert_eq!(deleted, Ok(true));
         sleep(ms(100)).await;
@@ -149,23 +151,19 @@ async fn a_cancelled_write_that_is_held_up_on_its_way_lands_before_a_later_delet
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_silent_connection_is_replaced_although_every_call_on_it_is_cancelled() {
-    let (cluster, _) = proxied(Spec::default());
-    let client = client_with_timeout(cluster.urls(), 2000).await;
-    client.set("k", 1).await.unwrap();
-    client.get::<u8>("k").await.unwrap();
-    cluster.running().for_each(|node| node.proxy.as_ref().unwrap().forget_connections());
-    let calls: [&dyn Fn() -> BoxFuture<'static, hotsplit::Result<()>>; 2] = [
-        &|| {
-            let client = client.clone();
-            async move { client.get("k").await }.boxed()
-        },
-        &|| write(&client, 0, 1),
-    ];
-    for call in calls {
-        let began = Instant::now();
-        while timeout(ms(100), call()).await != Ok(Ok(())) {
-            assert!(began.elapsed() < ms(20_000), "every call still fails");
+    let server = Server::standalone("");
+    let proxy = Proxy::start(server.port, Default::default());
+    let client = client_with_timeout(vec![format!("redis://127.0.0.1:{}", proxy.port)], 2000).await;
+    for is_write in [false, true] {
+        let call = async |n| if is_write { client.set("k", n).await } else { client.get(n).await };
+        call(0).await.unwrap();
+        proxy.forget_connections();
+        let mut calls = 1;
+        while timeout(ms(50), call(calls)).await != Ok(Ok(())) {
+            calls += 1;
+            assert!(calls < 400, "every call still fails");
         }
+        assert!(calls > 1, "the connection was not silent");
     }
 }
 

@@ -198,8 +198,8 @@ fn a_change_of_the_acl_counts_from_the_very_next_command() {
     }
 }
 
-#[test]
-fn a_change_of_the_acl_counts_while_a_replica_loads() {
+/// A primary, and a replica that goes on serving reads during a full sync of about a minute.
+fn loading_replica() -> (Server, Server) {
     let primary = Server::standalone("rdbcompression no");
     primary.ok("DEBUG POPULATE 20000 key 100");
     let replica = Server::standalone(&format!(
@@ -216,16 +216,25 @@ fn a_change_of_the_acl_counts_while_a_replica_loads() {
     primary.cli().pipeline((0..2000).map(|number| format!("SET filler {number:0>999}")));
     replica.thaw();
     eventually("the replica loads", || replica.info("persistence", "async_loading") == "1");
+    (primary, replica)
+}
 
+#[test]
+fn no_caller_is_left_waiting_while_a_replica_loads() {
+    let (_primary, replica) = loading_replica();
+    replica
+        .cli()
+        .expect("HOTSPLIT.GET k => -TRYAGAIN this node is loading...\n HOTSPLIT.COUNT n => -TRYAGAIN...");
+}
+
+#[test]
+fn a_change_of_the_acl_counts_while_a_replica_loads() {
+    let (_primary, replica) = loading_replica();
     // Access is checked before the options, so the syntax error shows a pass, and needs no relay.
     let (mut app, probe) = (replica.cli().signed_in("app", "pw"), "HOTSPLIT.ANY GET k NONSENSE");
     assert_starts!(app.say(probe), "-ERR syntax");
     replica.ok("ACL SETUSER app resetkeys");
     assert_starts!(app.say(probe), "-NOPERM");
-    // A caller that blocked now would not be answered until the load has ended.
-    replica
-        .cli()
-        .expect("HOTSPLIT.GET k => -TRYAGAIN this node is loading...\n HOTSPLIT.COUNT n => -TRYAGAIN...");
     assert_eq!(replica.info("persistence", "async_loading"), "1");
 }
 
