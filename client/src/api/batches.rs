@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 
 use super::Shared;
-use super::order::{Order, Sender, Touch};
+use super::order::{Lone, Order, Sender, Touch};
 use crate::net::{Lane, Route};
 use crate::placement::slot;
 use crate::wire::{Answer, Call, Creation, Item, ItemOp, Outcome};
@@ -64,9 +64,14 @@ fn answer<T>(callers: Vec<Caller<T>>, results: impl IntoIterator<Item = Result<T
     callers.into_iter().zip(results).for_each(|(caller, result)| _ = caller.send(result));
 }
 
+fn unanswered<T>() -> Result<T> {
+    Err(Error::Unknown("the write was not answered: a runtime has stopped".into()))
+}
+
 impl Sender for Shared {
     type Group = Group;
     type Write = Write;
+    type Reply = Result<Value>;
 
     fn order(&self) -> &Order<Self> {
         &self.writes
@@ -123,9 +128,41 @@ impl Shared {
             true => result.await.ok(),
             false => Box::pin(tokio::time::timeout(self.timeout, result)).await.ok().and_then(Result::ok),
         };
-        result.unwrap_or_else(|| {
-            Err(Error::Unknown("the write was not answered: a runtime has stopped".into()))
-        })
+        result.unwrap_or_else(unanswered)
+    }
+
+    /// As [`Self::write`], for a command on the key itself.
+    pub(super) async fn command(
+        self: &Arc<Self>,
+        key: &[u8],
+        mut command: Cmd,
+        effect: Effect,
+    ) -> Result<Value> {
+        let send = |key: Arc<[u8]>, started| {
+            let (shared, command) = (self.clone(), command.take());
+            async move {
+                let _writing = shared.heat.of(&key).writing();
+                shared.send_home(shared.route(&key, effect == Effect::ChangesLife), &command, started).await
+            }
+        };
+        match Lone::start(self, key, Group::Commands, send) {
+            Some(lone) => lone.reply().await.unwrap_or_else(unanswered),
+            None => {
+                self.write(key, Group::Commands, Touch::Whole, |caller| {
+                    Write::Command(command, effect, caller)
+                })
+                .await
+            }
+        }
+    }
+
+    fn route(&self, key: &[u8], changes_life: bool) -> Route {
+        let lane = match changes_life {
+            false => Lane::Write,
+            true if self.manifests.contains_key(key) => Lane::wait_on(key),
+            true => Lane::Life,
+        };
+        Route { slot: slot(key), lane, is_write: true, may_resend: false }
     }
 
     async fn call(&self, key: &[u8], call: Call, started: Instant) -> Result<Answer> {
@@ -140,15 +177,7 @@ impl Shared {
         started: Instant,
     ) -> Vec<Result<Value>> {
         let _writing = self.heat.of(key).writing();
-        let lane = match commands.iter().any(|(_, effect)| *effect == Effect::ChangesLife) {
-            false => Lane::Write,
-            true if self.manifests.contains_key(key) => Lane::wait_on(key),
-            true => Lane::Life,
-        };
-        let route = Route { slot: slot(key), lane, is_write: true, may_resend: false };
-        if let [(command, _)] = &commands[..] {
-            return vec![self.send_home(route, command, started).await];
-        }
+        let route = self.route(key, commands.iter().any(|(_, effect)| *effect == Effect::ChangesLife));
         // The last of a run of plain sets answers the callers of them all.
         let runs = commands.chunk_by_mut(|first, second| [first.1, second.1] == [Effect::Replaces; 2]);
         let (commands, shares): (Vec<Cmd>, Vec<usize>) =

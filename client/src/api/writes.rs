@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg, Value};
+use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg};
 
-use super::batches::{Effect, Group, Write};
-use super::order::Touch;
+use super::batches::Effect;
 use super::{Client, Name, command, millis, seconds, spelled_out, unwrap_key};
 use crate::Result;
 use crate::net::{Lane, Route};
@@ -25,7 +24,7 @@ assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
         let key = Name::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value);
-        self.submit(&key, set, Effect::Replaces).await.map(drop)
+        self.shared.command(&key, set, Effect::Replaces).await.map(drop)
     }
 
     /// As [`set`](Self::set), with the options of `SET`. The reply is also that of `SET`.
@@ -102,15 +101,10 @@ assert!(replicas < 9);"#)]
     }
 
     pub(super) async fn send_write<T: FromRedisValue>(&self, key: &[u8], command: Cmd) -> Result<T> {
-        Ok(T::from_redis_value(self.submit(key, command, Effect::Other).await?)?)
+        Ok(T::from_redis_value(self.shared.command(key, command, Effect::Other).await?)?)
     }
 
     async fn change_life(&self, key: &[u8], command: Cmd) -> Result<bool> {
-        Ok(redis::from_redis_value(self.submit(key, command, Effect::ChangesLife).await?)?)
-    }
-
-    async fn submit(&self, key: &[u8], command: Cmd, effect: Effect) -> Result<Value> {
-        let write = |caller| Write::Command(command, effect, caller);
-        self.shared.write(key, Group::Commands, Touch::Whole, write).await
+        Ok(redis::from_redis_value(self.shared.command(key, command, Effect::ChangesLife).await?)?)
     }
 }
