@@ -20,6 +20,8 @@ pub enum Verdict {
     DropReply,
     /// It waits until the rule is cleared, and then arrives only if its sender is still connected.
     Detain,
+    /// It waits until the rule is cleared, and then arrives whatever its sender has done.
+    Postpone,
 }
 
 type Rule = Box<dyn FnMut(&[u8]) -> Verdict + Send>;
@@ -82,7 +84,7 @@ impl Proxy {
                 pump(&caller, &server, shared.clone(), move |request| {
                     let verdict = tap.0.lock().as_mut().map_or(Verdict::Pass, |rule| rule(request));
                     flag.fetch_or(verdict == Verdict::DropReply, SeqCst);
-                    while verdict == Verdict::Detain && tap.0.lock().is_some() {
+                    while matches!(verdict, Verdict::Detain | Verdict::Postpone) && tap.0.lock().is_some() {
                         std::thread::sleep(ms(1));
                     }
                     verdict != Verdict::Detain || !has_hung_up(&sender)
@@ -91,6 +93,10 @@ impl Proxy {
             }
         });
         Self { port, state }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
     }
 
     /// While it is held, nothing passes and no connection closes, as in a partition.

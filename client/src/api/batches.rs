@@ -77,6 +77,10 @@ impl Sender for Shared {
         &self.writes
     }
 
+    fn abandon(&self, key: &[u8], runtime: tokio::runtime::Id) {
+        self.router.abandon_runtime(slot(key), runtime);
+    }
+
     fn max_writes_a_request(group: Group) -> usize {
         if matches!(group, Group::Call { .. }) { 1 } else { MAX_WRITES_A_REQUEST }
     }
@@ -162,7 +166,8 @@ impl Shared {
             true if self.manifests.contains_key(key) => Lane::wait_on(key),
             true => Lane::Life,
         };
-        Route { slot: slot(key), lane, is_write: true, may_resend: false }
+        let slot = slot(key);
+        Route { slot, lane, writes: Some(slot), may_resend: false }
     }
 
     async fn call(&self, key: &[u8], call: Call, started: Instant) -> Result<Answer> {

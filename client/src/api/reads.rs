@@ -152,7 +152,7 @@ assert_eq!(page["title"], "Hello");"#)]
 }
 
 fn home_of(key: &[u8]) -> Route {
-    Route { slot: slot(key), lane: Lane::Read, is_write: false, may_resend: true }
+    Route { slot: slot(key), lane: Lane::Read, writes: None, may_resend: true }
 }
 
 /// While a round waits for one frozen holder, all the healthy ones are slow too. So a holder that was

@@ -94,7 +94,7 @@ assert!(replicas < 9);"#)]
     pub async fn wait(&self, key: impl ToSingleRedisArg, replicas: u32, timeout: Duration) -> Result<u32> {
         let (key, timeout) = (Name::key(key), timeout.min(MAX_WAIT));
         let wait = command("HOTSPLIT.WAIT", &key).arg(replicas).arg(millis(timeout).max(1)).take();
-        let route = Route { slot: slot(&key), lane: Lane::Own, is_write: false, may_resend: true };
+        let route = Route { slot: slot(&key), lane: Lane::Own, writes: None, may_resend: true };
         let answered =
             self.shared.router.send(route, &wait, Instant::now() + timeout + self.shared.timeout).await?;
         Ok(redis::from_redis_value(answered.reply)?)

@@ -1,5 +1,5 @@
 //! Writes that got no reply. Such a write may still be on its way, and must not land after a later one.
-//! Closing its connection does not stop bytes that have left. So before the next write to its slot, the
+//! Closing its connection does not stop bytes that have left. So before the next write to its key, the
 //! server is asked to close that connection from its own end.
 
 use std::sync::atomic::AtomicBool;
@@ -8,23 +8,30 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use redis::Value;
 
 use super::link::Link;
 use super::{Failure, Lane, Node, Payload, peer, peer_message};
+use crate::Error;
 use crate::wire::HangUp;
 
 /// Longer than a network keeps a packet.
 const MAX_AGE: Duration = Duration::from_secs(120);
 /// How long a connection gets to show that it works, before another is tried.
 const CHANCE: Duration = Duration::from_millis(200);
+/// How long a node that is out of reach holds up no write to a key's other parts.
+const REPRIEVE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Write {
-    slot: u16,
+    /// The slot of its key, whichever part it was for.
+    home: u16,
+    node: Arc<Node>,
     connection: HangUp,
     /// It lives while other calls still wait on it.
     link: Weak<Link>,
     at: Instant,
+    reprieved_until: Instant,
 }
 
 #[derive(Default)]
@@ -39,55 +46,71 @@ impl Abandoned {
         self.has_any.load(Relaxed)
     }
 
-    pub fn add(&self, slot: u16, link: &Arc<Link>) {
-        let Some(connection) = link.name.clone() else { return };
-        let mut writes = self.writes.lock();
-        writes.push(Write { slot, connection, link: Arc::downgrade(link), at: Instant::now() });
+    pub fn add(&self, home: u16, node: &Arc<Node>, link: &Arc<Link>) {
+        let (Some(connection), at) = (link.name.clone(), Instant::now()) else { return };
+        let (mut writes, link) = (self.writes.lock(), Arc::downgrade(link));
+        writes.push(Write { home, node: node.clone(), connection, link, at, reprieved_until: at });
         self.has_any.store(true, Relaxed);
     }
 
-    fn first_in(&self, slot: u16) -> Option<Write> {
+    fn next(&self, home: u16, target: &Arc<Node>) -> Option<Write> {
         let (mut writes, now) = (self.writes.lock(), Instant::now());
         writes.retain(|write| now < write.at + MAX_AGE);
         self.has_any.store(!writes.is_empty(), Relaxed);
-        writes.iter().find(|write| write.slot == slot).cloned()
+        let is_due = |write: &&Write| Arc::ptr_eq(&write.node, target) || write.reprieved_until <= now;
+        writes.iter().filter(|write| write.home == home).find(is_due).cloned()
     }
 
-    /// Returns when each abandoned write to the slot has run, or never will.
-    pub async fn settle(&self, node: &Node, slot: u16, deadline: Instant) -> Result<(), Failure> {
-        while let Some(Write { connection, link, at, .. }) = self.first_in(slot) {
-            let mut settled_at = Instant::now();
-            // A reply to a later command settles it too, and spares the other calls on that connection.
-            let has_run = match link.upgrade() {
-                Some(link) => {
-                    let chance = deadline.min(settled_at + CHANCE).into();
-                    matches!(tokio::time::timeout_at(chance, link.ask(&redis::cmd("HELLO"))).await, Ok(Ok(_)))
+    /// For a write to `target`. Returns when each abandoned write to a key of this slot has run, or never
+    /// will. Another node that cannot be reached is passed over, so that one dead shard does not stop the rest.
+    pub async fn settle(&self, home: u16, target: &Arc<Node>, deadline: Instant) -> Result<(), Failure> {
+        while let Some(write) = self.next(home, target) {
+            let (began, is_target) = (Instant::now(), Arc::ptr_eq(&write.node, target));
+            let outcome =
+                write.settle(if is_target { deadline } else { deadline.min(began + 3 * CHANCE) }).await;
+            let (mut writes, is_same) =
+                (self.writes.lock(), |other: &Write| other.connection == write.connection);
+            match outcome {
+                Ok(()) => writes.retain(|other| !is_same(other) || other.at > began),
+                Err(failure) if is_target || Instant::now() >= deadline => return Err(failure),
+                Err(_) => {
+                    let until = Instant::now() + REPRIEVE;
+                    let on_node = writes.iter_mut().filter(|other| Arc::ptr_eq(&other.node, &write.node));
+                    on_node.for_each(|other| other.reprieved_until = until);
                 }
-                None => false,
-            };
-            if !has_run {
-                hang_up(node, &connection, deadline).await?;
-                settled_at = Instant::now();
             }
-            self.writes
-                .lock()
-                .retain(|write| write.connection != connection || write.at > settled_at.max(at));
         }
         Ok(())
     }
 }
 
-async fn hang_up(node: &Node, connection: &HangUp, deadline: Instant) -> Result<(), Failure> {
-    let (command, mut patience) = (peer_message(peer("HANGUP"), connection), CHANCE);
-    loop {
-        let now = Instant::now();
-        let until = deadline.min(now + patience);
-        match node.send(Lane::Read, Payload::One(&command), now, until).await {
-            // A refusal means no module, or no permission for it. Then closing our end was all that can be done.
-            Ok(_) => return Ok(()),
-            Err(_) if Instant::now() >= until && until < deadline => patience *= 2,
-            Err(Failure::NoReply(cause)) => return Err(Failure::NotSent(cause)),
-            Err(failure) => return Err(failure),
+impl Write {
+    async fn settle(&self, deadline: Instant) -> Result<(), Failure> {
+        // A reply to a later command settles it too, and spares the other calls on that connection.
+        if let Some(link) = self.link.upgrade() {
+            let chance = deadline.min(Instant::now() + CHANCE).into();
+            if let Ok(Ok(_)) = tokio::time::timeout_at(chance, link.ask(&redis::cmd("HELLO"))).await {
+                return Ok(());
+            }
+            link.close();
+        }
+        let (command, mut patience) = (peer_message(peer("HANGUP"), &self.connection), CHANCE);
+        loop {
+            let now = Instant::now();
+            let until = deadline.min(now + patience);
+            match self.node.send(Lane::Read, Payload::One(&command), now, until).await {
+                Ok(Value::ServerError(error)) => {
+                    return match self.node.refusal(&error) {
+                        // It never will, so closing our own end was all that can be done.
+                        Error::NoPerm(_) | Error::ModuleMissing(_) | Error::Invalid(_) => Ok(()),
+                        error => Err(Failure::NotSent(format!("{} says {error}", self.node.address))),
+                    };
+                }
+                Ok(_) => return Ok(()),
+                Err(_) if Instant::now() >= until && until < deadline => patience *= 2,
+                Err(Failure::NoReply(cause)) => return Err(Failure::NotSent(cause)),
+                Err(failure) => return Err(failure),
+            }
         }
     }
 }

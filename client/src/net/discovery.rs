@@ -31,23 +31,29 @@ pub struct Seeds {
     patience: Duration,
     /// The runtimes on which the map is being read.
     readers: Mutex<Vec<u64>>,
-    /// Since when none of the servers in use has answered anything.
-    lost_since: Mutex<Option<Instant>>,
+    /// For how long the servers in use have been tried in vain, and when last.
+    lost: Mutex<Option<(Duration, Instant)>>,
 }
 
 impl Seeds {
     pub fn new(addresses: Vec<Address>, timeout: Duration) -> Self {
-        let (readers, lost_since) = Default::default();
-        Self { addresses, patience: timeout.clamp(PATIENCE.0, PATIENCE.1), readers, lost_since }
+        let (readers, lost) = Default::default();
+        Self { addresses, patience: timeout.clamp(PATIENCE.0, PATIENCE.1), readers, lost }
     }
 
     /// For when none of `known` has given a map: whether they have been of no use for so long that they count
     /// as gone. A stranger on a seed's port must not win because they are busy, frozen or restarting.
     fn has_lost(&self, known: &[Arc<Node>]) -> bool {
         let answers = known.iter().filter(|node| node.has_answered.swap(false, Relaxed)).count();
-        let mut lost_since = self.lost_since.lock();
-        lost_since.take_if(|_| answers > 0);
-        lost_since.get_or_insert_with(Instant::now).elapsed() >= self.patience
+        let (mut lost, now) = (self.lost.lock(), Instant::now());
+        lost.take_if(|_| answers > 0);
+        let (total, tried_at) = lost.get_or_insert((Duration::ZERO, now));
+        // A gap longer than a round of tries was spent idle, and says nothing about the servers.
+        let gap = now - std::mem::replace(tried_at, now);
+        if gap < REFRESH_TIMEOUT * (known.len() as u32 + 2) {
+            *total += gap;
+        }
+        *total >= self.patience
     }
 }
 
@@ -67,6 +73,12 @@ enum Sighting {
     /// A standalone replica.
     Replica(Topology),
     Failed(Failure),
+}
+
+impl Sighting {
+    fn serving(&self) -> Option<&Topology> {
+        if let Self::Serving(topology) = self { Some(topology) } else { None }
+    }
 }
 
 async fn ask(node: &Node, command: &redis::Cmd, deadline: Instant) -> Result<Value, Failure> {
@@ -111,9 +123,8 @@ impl Router {
         Node::new(&self.dialer, vec![address.clone()], Proof::Seed)
     }
 
-    async fn glance_at(&self, address: &Address) -> Option<Topology> {
-        let sighting = look_at(&self.unproven(address), Instant::now() + REFRESH_TIMEOUT).await;
-        if let Sighting::Serving(topology) = sighting { Some(topology) } else { None }
+    async fn glance_at(&self, address: &Address) -> Sighting {
+        look_at(&self.unproven(address), Instant::now() + REFRESH_TIMEOUT).await
     }
 
     /// Reads the first map: from the first seed that is a cluster's node or a primary, or else from a replica.
@@ -164,7 +175,7 @@ impl Router {
             true => self.find_cluster(seeds, &ours, hint).await,
             false => self.find_primary(seeds).await,
         };
-        seeds.lost_since.lock().take_if(|_| found.is_some());
+        seeds.lost.lock().take_if(|_| found.is_some());
         // If this runtime has stood still meanwhile, another may have read a newer map.
         if Arc::ptr_eq(&ours, &self.topology()) {
             self.set_topology(found.map_or(ours, Arc::new));
@@ -194,16 +205,26 @@ impl Router {
         let addresses = seeds.addresses.iter().chain(known.iter().map(|node| &node.address));
         let glances: Vec<_> = addresses.map(|address| self.glance_at(address)).collect();
         let seen = join_all(glances).await;
-        let (all, at_seeds) = (seen.iter().flatten(), seen[..seeds.addresses.len()].iter().flatten());
-        let may_be_ours =
-            |theirs: &&Topology| ours.nodes_in_common(theirs) > 0 && (has_lost || known.len() <= FEW_NODES);
+        let (at_seeds, at_known) = seen.split_at(seeds.addresses.len());
+        let is_in_doubt = |seen: &Sighting| matches!(seen, Sighting::Failed(failure) if !matches!(failure, Failure::NobodyListens(_)));
+        let is_one_enough = has_lost || (known.len() <= FEW_NODES && !at_known.iter().any(is_in_doubt));
+        let (all, at_seeds) =
+            (seen.iter().filter_map(Sighting::serving), at_seeds.iter().filter_map(Sighting::serving));
+        // A node that was removed and reused is a replica or has no slots, so one that has slots is the better witness.
+        let shares_an_owner = |theirs: &&Topology| {
+            ours.ranges().iter().any(|range| theirs.node(&ours.nodes[range.2].id).is_some())
+        };
+        let likely_ours = all
+            .clone()
+            .filter(|theirs| is_one_enough && ours.nodes_in_common(theirs) > 0)
+            .max_by_key(shares_an_owner);
         // Half of the seeds can name another cluster, but it takes most of them to name a standalone server.
         let is_named = |one: &&Topology| {
             let votes = at_seeds.clone().filter(|other| other == one || other.is_same_cluster(one)).count();
             has_lost && votes * 2 + usize::from(one.is_cluster) > seeds.addresses.len()
         };
         let surely_ours = all.clone().find(|theirs| ours.is_same_cluster(theirs));
-        surely_ours.or(all.clone().find(may_be_ours)).or(at_seeds.clone().find(is_named)).cloned()
+        surely_ours.or(likely_ours).or(at_seeds.clone().find(is_named)).cloned()
     }
 
     /// For standalone servers: the one in use while it is a primary, and then the first seed that is.
@@ -216,7 +237,7 @@ impl Router {
             Sighting::Failed(_) => return None,
         }
         for seed in &seeds.addresses {
-            if let Some(topology) = self.glance_at(seed).await {
+            if let Sighting::Serving(topology) = self.glance_at(seed).await {
                 return Some(topology);
             }
         }

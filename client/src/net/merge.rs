@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 use crate::{Error, Result};
@@ -37,14 +37,28 @@ struct Queue<I, O> {
     is_flush_due: bool,
 }
 
+type Queues<I, O> = HashMap<Name, Queue<I, O>>;
+
 pub struct Merger<I, O> {
-    queues: Mutex<HashMap<Name, Queue<I, O>>>,
+    queues: Mutex<Vec<(runtime::Id, Queues<I, O>)>>,
     max_calls_a_request: usize,
 }
 
 impl<I, O> Merger<I, O> {
     pub fn new(max_calls_a_request: usize) -> Self {
         Self { queues: Mutex::default(), max_calls_a_request }
+    }
+
+    /// Each runtime has its own, since one may stand still while another is in use.
+    fn queues(&self, runtime: runtime::Id) -> MappedMutexGuard<'_, Queues<I, O>> {
+        MutexGuard::map(self.queues.lock(), |all| {
+            let index = all.iter().position(|own| own.0 == runtime).unwrap_or_else(|| {
+                all.retain(|(_, queues)| !queues.is_empty());
+                all.push((runtime, HashMap::default()));
+                all.len() - 1
+            });
+            &mut all[index].1
+        })
     }
 }
 
@@ -57,6 +71,7 @@ impl<I, O> Default for Merger<I, O> {
 /// A request in flight. Dropping it, also by cancellation, lets the next one go.
 struct Flight<I: Send + 'static, O: Send + 'static> {
     merger: Arc<Merger<I, O>>,
+    runtime: runtime::Id,
     name: Name,
 }
 
@@ -74,8 +89,9 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
         R: Fn(Vec<I>, Instant) -> F + Send + Sync + 'static,
         F: Future<Output = Vec<Result<O>>> + Send + 'static,
     {
+        let runtime = Handle::current().id();
         let turn = {
-            let mut queues = self.queues.lock();
+            let mut queues = self.queues(runtime);
             match queues.get_mut(name) {
                 Some(queue) => Err((queue.join(call, now, self.max_calls_a_request), queue.plan_flush())),
                 None => {
@@ -88,7 +104,7 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
                         is_flush_due: false,
                     };
                     queues.insert(name.clone(), queue);
-                    Ok((Flight { merger: self.clone(), name }, run, call, now()))
+                    Ok((Flight { merger: self.clone(), runtime, name }, run, call, now()))
                 }
             }
         };
@@ -96,7 +112,7 @@ impl<I: Send + 'static, O: Send + 'static> Merger<I, O> {
             Ok((_flight, run, call, now)) => run(vec![call], now).await.pop(),
             Err((answer, must_flush)) => {
                 if must_flush {
-                    Flight { merger: self.clone(), name: name.into() }.launch();
+                    Flight { merger: self.clone(), runtime, name: name.into() }.launch();
                 }
                 answer.await.ok()
             }
@@ -113,13 +129,6 @@ impl<I, O> Queue<I, O> {
         max_calls: usize,
     ) -> oneshot::Receiver<Result<O>> {
         let (sender, answer) = oneshot::channel();
-        // The flush that is due may be on the runtime of a caller who has gone, and that may stand still.
-        if let Some(batch) = self.waiting.front_mut()
-            && batch.calls.first().is_some_and(|(_, first)| first.is_closed())
-        {
-            batch.calls.swap_remove(0);
-            self.is_flush_due = false;
-        }
         match self.waiting.back_mut().filter(|batch| batch.calls.len() < max_calls) {
             Some(batch) => batch.calls.push((call, sender)),
             None => self.waiting.push_back(Batch { calls: vec![(call, sender)], started: now() }),
@@ -147,7 +156,7 @@ impl<I: Send + 'static, O: Send + 'static> Flight<I, O> {
     }
 
     fn relaunch(&self) {
-        Self { merger: self.merger.clone(), name: self.name.clone() }.launch();
+        Self { merger: self.merger.clone(), runtime: self.runtime, name: self.name.clone() }.launch();
     }
 }
 
@@ -159,7 +168,7 @@ impl<I: Send + 'static, O: Send + 'static> Unsent<I, O> {
         tokio::task::yield_now().await;
         let Some(flight) = self.0.take() else { return };
         let (batch, run, has_more) = {
-            let mut queues = flight.merger.queues.lock();
+            let mut queues = flight.merger.queues(flight.runtime);
             let Some(queue) = queues.get_mut(&flight.name) else { return };
             queue.is_flush_due = false;
             (queue.waiting.pop_front(), queue.run.clone(), queue.plan_flush())
@@ -187,7 +196,7 @@ impl<I: Send + 'static, O: Send + 'static> Unsent<I, O> {
 impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
     fn drop(&mut self) {
         if let Some(flight) = &self.0
-            && let Some(queue) = flight.merger.queues.lock().get_mut(&flight.name)
+            && let Some(queue) = flight.merger.queues(flight.runtime).get_mut(&flight.name)
         {
             queue.is_flush_due = false;
             for (_, sender) in queue.waiting.drain(..).flat_map(|batch| batch.calls) {
@@ -199,7 +208,7 @@ impl<I: Send + 'static, O: Send + 'static> Drop for Unsent<I, O> {
 
 impl<I: Send + 'static, O: Send + 'static> Drop for Flight<I, O> {
     fn drop(&mut self) {
-        let mut queues = self.merger.queues.lock();
+        let mut queues = self.merger.queues(self.runtime);
         let Some(queue) = queues.get_mut(&self.name) else { return };
         queue.in_flight -= 1;
         if queue.plan_flush() {
@@ -237,7 +246,7 @@ mod tests {
         let merger = Arc::default();
         assert_eq!(join_all((1..=4).map(|call| submit(&merger, call))).await, [1, 3, 3, 3]);
         tokio::task::yield_now().await;
-        assert!(merger.queues.lock().is_empty());
+        assert!(merger.queues(Handle::current().id()).is_empty());
     }
 
     #[tokio::test]
@@ -253,6 +262,6 @@ mod tests {
         assert_eq!((&mut stuck).now_or_never(), None);
         assert_eq!(submit(&merger, 1).await, 1);
         drop(stuck);
-        assert!(merger.queues.lock().is_empty());
+        assert!(merger.queues(Handle::current().id()).is_empty());
     }
 }

@@ -6,15 +6,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{BoxFuture, Either, select};
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
-use super::abandoned::Abandoned;
 use super::greeting::{Proof, Target};
 use super::link::{Link, Payload};
 use super::pool::{NUDGE_INTERVAL, Pool, notice_closed_connections};
-use super::{Dialer, Lane, Route};
+use super::{Dialer, Lane};
 use crate::Error;
 use crate::topology::Address;
 
@@ -67,16 +66,21 @@ pub(super) fn refusal(address: &Address, error: &redis::ServerError) -> Error {
     Error::from_reply(error.code(), detail)
 }
 
+/// Is told of a write's connection if the call ends, in whatever way, without a reply.
+pub(super) type OnLoss<'a> = Option<&'a (dyn Fn(&Arc<Link>) + Sync)>;
+
 /// A connection, for one command.
 struct InUse<'a> {
     pool: &'a Pool,
     link: Arc<Link>,
     lane: Lane,
+    on_loss: OnLoss<'a>,
 }
 
 impl Drop for InUse<'_> {
-    // The server ends a command's wait when its connection closes.
     fn drop(&mut self) {
+        self.on_loss.inspect(|on_loss| on_loss(&self.link));
+        // The server ends a command's wait when its connection closes.
         if self.lane == Lane::Own && self.link.owes_a_reply() {
             self.pool.retire(&self.link);
         }
@@ -88,7 +92,6 @@ pub struct Node {
     pub address: Address,
     target: Arc<Target>,
     pools: [Arc<Pool>; Lane::COUNT],
-    abandoned: Abandoned,
     shunned_until: Mutex<Option<Instant>>,
     was_slow: AtomicBool,
     /// Set by each reply, for whoever wants to know if it is alive.
@@ -103,7 +106,6 @@ impl Node {
             address: addresses.first().cloned().unwrap_or_default(),
             target: Arc::new(Target { dialer: dialer.clone(), addresses, proof }),
             pools: Default::default(),
-            abandoned: Abandoned::default(),
             shunned_until: Mutex::default(),
             was_slow: false.into(),
             has_answered: false.into(),
@@ -139,6 +141,11 @@ impl Node {
         self.has_answered.store(false, Relaxed);
     }
 
+    /// The connections that this runtime drives, and that owe a reply.
+    pub(super) fn busy_links(&self, runtime: tokio::runtime::Id) -> impl Iterator<Item = Arc<Link>> {
+        self.pools.iter().flat_map(move |pool| pool.busy_links(runtime))
+    }
+
     /// For a command that writes no key.
     pub fn send<'a>(
         &'a self,
@@ -147,27 +154,24 @@ impl Node {
         now: Instant,
         deadline: Instant,
     ) -> impl Future<Output = Result<Value, Failure>> + Send {
-        self.send_by(Route { slot: 0, lane, is_write: false, may_resend: true }, payload, now, deadline)
+        self.exchange(lane, payload, now, deadline, None)
     }
 
     /// Every level of a call copies this future, so its rare branches are boxed.
-    pub(super) async fn send_by(
+    pub(super) async fn exchange(
         &self,
-        Route { slot, lane, is_write, .. }: Route,
+        lane: Lane,
         payload: Payload<'_>,
-        mut now: Instant,
+        now: Instant,
         deadline: Instant,
+        on_loss: OnLoss<'_>,
     ) -> Result<Value, Failure> {
-        if is_write && self.abandoned.has_any() {
-            self.settle(slot, deadline).await?;
-            now = Instant::now();
-        }
         let pool = &self.pools[lane.index()];
         let (link, number) = match (now < deadline).then(|| pool.pick(lane, now, false)).flatten() {
             Some(picked) => picked,
             None => Box::pin(self.open(lane, deadline)).await?,
         };
-        let in_use = InUse { pool, link, lane };
+        let mut in_use = InUse { pool, link, lane, on_loss };
         let link = &in_use.link;
         let mut exchange = pin!(link.send(number, payload));
         let next_alarm = |now| if lane == Lane::Own { deadline } else { deadline.min(now + NUDGE_INTERVAL) };
@@ -175,6 +179,7 @@ impl Node {
         let cause = loop {
             match select(&mut exchange, &mut alarm).await {
                 Either::Left((Ok(reply), _)) => {
+                    in_use.on_loss = None;
                     if !self.has_answered.load(Relaxed) {
                         self.has_answered.store(true, Relaxed);
                     }
@@ -198,14 +203,7 @@ impl Node {
             alarm.as_mut().reset(next_alarm(Instant::now()).into());
         };
         pool.retire(link);
-        if is_write {
-            self.abandoned.add(slot, link);
-        }
         Err(Failure::NoReply(cause))
-    }
-
-    fn settle(&self, slot: u16, deadline: Instant) -> BoxFuture<'_, Result<(), Failure>> {
-        Box::pin(self.abandoned.settle(self, slot, deadline))
     }
 
     async fn open(&self, lane: Lane, deadline: Instant) -> Result<(Arc<Link>, u64), Failure> {

@@ -133,15 +133,17 @@ impl Pool {
     /// A connection and the number for the next command on it. `None` if another should be opened, or if
     /// the caller must first [`notice_closed_connections`].
     pub fn pick(&self, lane: Lane, now: Instant, has_noticed: bool) -> Option<(Arc<Link>, u64)> {
-        let mut entries = self.entries.lock();
-        entries.retain_mut(|entry| !entry.link.is_closed() && entry.silence(now) < SILENCE);
-        let index = Self::choose(&mut entries, lane, now)?;
+        let (runtime, mut entries) = (Handle::current().id(), self.entries.lock());
+        // Another runtime's silent connection stays, since that runtime may only be standing still.
+        entries.retain_mut(|entry| {
+            !entry.link.is_closed() && (entry.silence(now) < SILENCE || entry.runtime != runtime)
+        });
+        let index = Self::choose(&mut entries, runtime, lane, now)?;
         let entry = &mut entries[index];
         (has_noticed || now < entry.taken_at + IDLE).then(|| entry.take(lane, now))
     }
 
-    fn choose(entries: &mut Vec<Entry>, lane: Lane, now: Instant) -> Option<usize> {
-        let runtime = Handle::current().id();
+    fn choose(entries: &mut Vec<Entry>, runtime: runtime::Id, lane: Lane, now: Instant) -> Option<usize> {
         let (mut count, mut free, mut deserted, mut best) = (0, None, None, None::<(usize, Duration)>);
         for (index, entry) in entries.iter_mut().enumerate().filter(|(_, entry)| entry.runtime == runtime) {
             let (silence, is_free) =
@@ -221,6 +223,12 @@ impl Pool {
                 pool.retire(&link);
             }
         }
+    }
+
+    pub fn busy_links(&self, runtime: runtime::Id) -> Vec<Arc<Link>> {
+        let entries = self.entries.lock();
+        let busy = entries.iter().filter(|entry| entry.runtime == runtime && entry.link.owes_a_reply());
+        busy.map(|entry| entry.link.clone()).collect()
     }
 
     pub fn clear(&self) {

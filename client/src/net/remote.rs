@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use redis::Value;
 
 use super::{Answered, Lane, Net, Node, Route, Router, Turn, timed_out};
-use crate::placement::{slot, sub_key};
+use crate::placement::{parse_sub_key, slot, sub_key};
 use crate::topology::Topology;
 use crate::wire::{self, Class, Content, Reply, Request, Response};
 use crate::{Error, Result};
@@ -58,7 +58,8 @@ impl Remote {
             Request::Call { .. } => Lane::Copy,
             _ => Lane::Read,
         };
-        let route = Route { slot: slot(name), lane, is_write, may_resend: request.is_idempotent() };
+        let writes = is_write.then(|| parse_sub_key(name).map_or_else(|| slot(name), |(key, _)| slot(&key)));
+        let route = Route { slot: slot(name), lane, writes, may_resend: request.is_idempotent() };
         let answered = self.router.send(route, &peer_command(name, request), self.deadline()).await;
         let Answered { reply, node, was_resent } =
             answered.map_err(|error| if self.is_node { explain_to_operator(error) } else { error })?;

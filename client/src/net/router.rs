@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::abandoned::Abandoned;
 use super::greeting::Proof;
 use super::{Dialer, Gate, Node, Seeds};
 use crate::topology::{self, Address, Topology};
@@ -41,13 +42,14 @@ pub struct Router {
     cluster: Arc<ArcSwap<Topology>>,
     nodes: Mutex<HashMap<NodeName, Arc<Node>>>,
     pub(super) gate: Gate,
+    pub(super) abandoned: Abandoned,
 }
 
 impl Router {
     pub fn new(dialer: Dialer, seeds: Option<Seeds>) -> Arc<Self> {
         let map =
             Map { topology: Arc::default(), nodes: Vec::new(), readers: Vec::new(), read_at: Instant::now() };
-        let (cluster, nodes, gate) = Default::default();
+        let (cluster, nodes, gate, abandoned) = Default::default();
         Arc::new(Self {
             dialer: Arc::new(dialer),
             seeds,
@@ -55,6 +57,7 @@ impl Router {
             cluster,
             nodes,
             gate,
+            abandoned,
         })
     }
 

@@ -23,7 +23,8 @@ const SHUN_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub struct Route {
     pub slot: u16,
     pub lane: Lane,
-    pub is_write: bool,
+    /// For a write, the slot of its key, which a part's is not.
+    pub writes: Option<u16>,
     pub may_resend: bool,
 }
 
@@ -48,10 +49,34 @@ impl Router {
         }
     }
 
+    async fn attempt(
+        &self,
+        node: &Arc<Node>,
+        route: Route,
+        payload: Payload<'_>,
+        mut now: Instant,
+        deadline: Instant,
+    ) -> Result<Value, Failure> {
+        if let Some(home) = route.writes.filter(|_| self.abandoned.has_any()) {
+            Box::pin(self.abandoned.settle(home, node, deadline)).await?;
+            now = Instant::now();
+        }
+        let on_loss = route.writes.map(|home| move |link: &Arc<_>| self.abandoned.add(home, node, link));
+        node.exchange(route.lane, payload, now, deadline, on_loss.as_ref().map(|on_loss| on_loss as _)).await
+    }
+
+    /// For a write to a key of this slot that was begun on a runtime which has stood still since. It may be
+    /// queued on one of that runtime's connections, and would go out when the runtime does.
+    pub fn abandon_runtime(&self, home: u16, runtime: tokio::runtime::Id) {
+        for node in &self.map.load().nodes {
+            node.busy_links(runtime).for_each(|link| self.abandoned.add(home, node, &link));
+        }
+    }
+
     pub async fn send(self: &Arc<Self>, route: Route, command: &Cmd, deadline: Instant) -> Result<Answered> {
         let now = Instant::now();
         let node = self.owner(route.slot, now)?;
-        match node.send_by(route, Payload::One(command), now, deadline).await {
+        match self.attempt(&node, route, Payload::One(command), now, deadline).await {
             Ok(reply) if !matches!(reply, Value::ServerError(_)) => {
                 Ok(Answered { reply, node, was_resent: false })
             }
@@ -70,7 +95,7 @@ impl Router {
         let (mut all, now) = (redis::Pipeline::with_capacity(commands.len()), Instant::now());
         let (Ok(node), 2..) = (self.owner(route.slot, now), commands.len()) else { return Vec::new() };
         commands.iter().for_each(|command| _ = all.add_command(command.clone()));
-        let outcomes = match node.send_by(route, Payload::Many(&all), now, deadline).await {
+        let outcomes = match self.attempt(&node, route, Payload::Many(&all), now, deadline).await {
             Ok(Value::Array(replies)) => replies.into_iter().map(Ok).collect(),
             other => vec![other; commands.len()],
         };
@@ -121,7 +146,7 @@ impl Router {
                         .then(|| format!("the nodes disagree on who owns slot {}", route.slot))
                 }
                 Verdict::Troubled { cause, has_maybe_run } => {
-                    may_have_run |= has_maybe_run && route.is_write;
+                    may_have_run |= has_maybe_run && route.writes.is_some();
                     (meant, asking) = (Vec::new(), None);
                     Some(cause)
                 }
@@ -142,7 +167,7 @@ impl Router {
                 .map_err(|error| error.after_write_if(may_have_run))?;
             let payload =
                 asking.as_ref().map_or(Payload::One(command), |asking| Payload::Pair(asking, command));
-            outcome = node.send_by(route, payload, now, deadline).await;
+            outcome = self.attempt(&node, route, payload, now, deadline).await;
         }
     }
 

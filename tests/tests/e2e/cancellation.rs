@@ -76,7 +76,7 @@ fn detain_next_write(tap: &Tap) {
 async fn a_write_that_the_network_holds_past_its_deadline_never_lands_after_a_later_one() {
     let server = Server::standalone("");
     let proxy = Proxy::start(server.port, Default::default());
-    let client = client_with_timeout(vec![format!("redis://127.0.0.1:{}", proxy.port)], 1000).await;
+    let client = client_with_timeout(vec![proxy.url()], 1000).await;
     client.set("k", 0).await.unwrap();
     proxy.delay(3000);
     let began = Instant::now();
@@ -153,7 +153,7 @@ async fn an_unpolled_write_that_is_held_up_on_its_way_lands_before_a_later_delet
 async fn a_silent_connection_is_replaced_although_every_call_on_it_is_cancelled() {
     let server = Server::standalone("");
     let proxy = Proxy::start(server.port, Default::default());
-    let client = client_with_timeout(vec![format!("redis://127.0.0.1:{}", proxy.port)], 2000).await;
+    let client = client_with_timeout(vec![proxy.url()], 2000).await;
     for is_write in [false, true] {
         let call = async |n| if is_write { client.set("k", n).await } else { client.get(n).await };
         call(0).await.unwrap();

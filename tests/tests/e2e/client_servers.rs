@@ -8,6 +8,9 @@ use hotsplit::{Error, Options};
 use hotsplit_tests::proxy::{Proxy, Tap, Verdict, contains};
 use hotsplit_tests::server::free_port;
 use hotsplit_tests::{Cluster, Server, Spec, eventually, in_parallel, ms};
+use tokio::time::{sleep, timeout};
+
+use crate::{client_with_timeout, runtime};
 
 #[test]
 fn a_stranger_on_a_dead_nodes_port_gets_nothing() {
@@ -97,13 +100,50 @@ fn a_standalone_primary_is_not_left_for_one_lost_reply() {
     let (mut former, primary, tap) = (Server::standalone(""), Server::standalone(""), Arc::<Tap>::default());
     let proxy = Proxy::start(primary.port, tap.clone());
     former.kill();
-    let client = Client::connect([former.url(), format!("redis://127.0.0.1:{}", proxy.port)]).unwrap();
+    let client = Client::connect([former.url(), proxy.url()]).unwrap();
     client.set("k", "v").unwrap();
     former.restart();
     let has_fired = tap.drop_next_reply_to("HELLO");
     use_for_a_while(&client);
     assert!(has_fired.load(std::sync::atomic::Ordering::SeqCst));
     former.cli().expect("DBSIZE => 0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_is_reset_does_not_win_while_its_former_primary_stalls() {
+    let cluster = Cluster::new(1, 1);
+    eventually("the map lists the replica", || cluster.topology().nodes.len() == 2);
+    let client = client_with_timeout(vec![cluster[0].url()], 10_000).await;
+    client.set("k", 0).await.unwrap();
+    let forget = format!("CLUSTER FORGET {}", cluster[1].id());
+    cluster[1].ok("CLUSTER RESET SOFT");
+    cluster[0].ok(&forget);
+    cluster[1].ok("CLUSTER ADDSLOTSRANGE 0 16383");
+    sleep(ms(3000)).await;
+    cluster[0].freeze();
+    assert!(timeout(ms(1300), client.get::<u8>("k")).await.is_err());
+    cluster[0].thaw();
+    sleep(ms(3000)).await;
+    client.set("k", 1).await.unwrap();
+    assert_eq!((cluster[0].say("GET k"), cluster[1].say("DBSIZE")), ("1".into(), "0".into()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_standalone_primary_is_not_left_for_two_short_stalls_far_apart() {
+    let (primary, other) = (Server::standalone(""), Server::standalone(""));
+    let proxy = Proxy::start(primary.port, Arc::default());
+    let client = client_with_timeout(vec![proxy.url(), other.url()], 5000).await;
+    client.set("k", 0).await.unwrap();
+    for idle in [2500, 5500] {
+        sleep(ms(idle)).await;
+        proxy.hold(true);
+        assert!(timeout(ms(100), client.get::<u8>("k")).await.is_err());
+        sleep(ms(1100)).await;
+        proxy.hold(false);
+    }
+    sleep(ms(100)).await;
+    client.set("k", 1).await.unwrap();
+    assert_eq!((primary.say("GET k"), other.say("DBSIZE")), ("1".into(), "0".into()));
 }
 
 #[test]
@@ -153,7 +193,6 @@ fn threads_lose_no_write_to_connections_that_were_closed_while_idle() {
 #[test]
 fn an_async_client_outlives_a_runtime_that_is_dropped_or_stands_still() {
     let server = Server::standalone("");
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let first = runtime();
     let client = first.block_on(hotsplit::Client::connect([server.url()])).unwrap();
     let append = redis::Cmd::append("k", "x");
@@ -173,6 +212,24 @@ fn an_async_client_outlives_a_runtime_that_is_dropped_or_stands_still() {
         runtime().block_on(async { (client.set("k", 3).await, cached.get("k").await) }),
         (Ok(()), Ok(3))
     );
+}
+
+#[test]
+fn a_total_does_not_wait_for_one_whose_runtime_stands_still() {
+    let (server, still) = (Server::standalone(""), runtime());
+    let counter = still.block_on(hotsplit::Client::connect([server.url()])).unwrap().counter("n");
+    let mut both = Box::pin(async { tokio::join!(counter.total(), counter.total()) });
+    still.block_on(async {
+        counter.incr(1).await.unwrap();
+        for _ in 0..50 {
+            counter.total().await.unwrap();
+        }
+        assert!((&mut both).now_or_never().is_none());
+    });
+    let total = || runtime().block_on(async { timeout(ms(20_000), counter.total()).await });
+    assert_eq!(total(), Ok(Ok(Some(1))));
+    drop(both);
+    assert_eq!(total(), Ok(Ok(Some(1))));
 }
 
 #[test]

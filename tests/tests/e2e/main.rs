@@ -12,6 +12,7 @@ mod client_servers;
 mod counters;
 mod crashes;
 mod databases;
+mod late_writes;
 mod limits;
 mod loading;
 mod local_cache;
@@ -42,6 +43,11 @@ const LONG_LEASE: &str = "hotsplit.lease-ms 3000";
 async fn client_with_timeout(urls: Vec<String>, timeout_ms: u64) -> hotsplit::Client {
     let options = hotsplit::Options::default().timeout(hotsplit_tests::ms(timeout_ms));
     hotsplit::Client::connect_with(urls, options).await.unwrap()
+}
+
+/// It stands still whenever nothing blocks on it.
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 fn configured(config: &str) -> Cluster {

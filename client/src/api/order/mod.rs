@@ -46,6 +46,9 @@ pub trait Sender: Sized + Send + Sync + 'static {
 
     fn order(&self) -> &Order<Self>;
 
+    /// A write to the key is given up, since its runtime stands still. It must not land after the next.
+    fn abandon(&self, key: &[u8], runtime: tokio::runtime::Id);
+
     fn max_writes_a_request(group: Self::Group) -> usize;
 
     /// Makes the writes take effect in their order, and answers each. The oldest began at `started`.
@@ -112,10 +115,11 @@ impl<S: Sender> Order<S> {
         };
         line.runtime.take_if(|id| *id != runtime.id());
         let is_self_reliant = line.runtime.is_some();
-        // A batch whose runtime stands still does not end by itself. Past its deadline, it sends nothing more.
+        // A batch whose runtime stands still does not end by itself.
         let is_stranded =
             |batch: &Batch<S>| batch.runtime.id() != runtime.id() && batch.started.elapsed() > order.timeout;
         let stranded = if is_self_reliant { Vec::new() } else { line.remove_where(is_stranded) };
+        stranded.iter().for_each(|batch| sender.abandon(key, batch.runtime.id()));
         let earlier = name.and_then(|name| line.latest.get(&name).copied());
         let is_whole = matches!(touch, Touch::Whole);
         let joined = line.joinable(group, is_whole, earlier, order);
@@ -161,6 +165,10 @@ mod tests {
 
         fn order(&self) -> &Order<Self> {
             &self.order
+        }
+
+        fn abandon(&self, _: &[u8], _: tokio::runtime::Id) {
+            unreachable!("there is one runtime");
         }
 
         fn max_writes_a_request(_: u8) -> usize {
