@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use hotsplit::net::{Dialer, Tls};
 use hotsplit::topology::Address;
-use hotsplit::wire::Reply;
 use hotsplit::{Error, Result};
 use redis::{ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates};
 
@@ -42,18 +41,6 @@ impl Own {
 
 static OWN: Locked<Option<Arc<Own>>> = Locked::new();
 
-/// Empty if the setting does not exist, or if `CONFIG` has been renamed.
-fn config(ctx: &Ctx, name: &str) -> String {
-    let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", name.as_bytes()], false) else {
-        return String::new();
-    };
-    if let [_, Reply::Bulk(value)] = &pair[..] {
-        String::from_utf8_lossy(value).into()
-    } else {
-        String::new()
-    }
-}
-
 pub fn forget(ctx: &Ctx) {
     *OWN.borrow(ctx) = None;
 }
@@ -63,29 +50,29 @@ pub fn own(ctx: &Ctx) -> Arc<Own> {
         return own.clone();
     }
     let flags = ctx.flags();
-    let port = |name| config(ctx, name).parse().ok().filter(|&port: &u16| port != 0);
+    let port = |name| ctx.config(name).parse().ok().filter(|&port: &u16| port != 0);
     let uses_tls = match () {
-        () if flags.is_cluster() => config(ctx, "tls-cluster") == "yes",
-        () if flags.is_replica() => config(ctx, "tls-replication") == "yes",
+        () if flags.is_cluster() => ctx.config("tls-cluster") == "yes",
+        () if flags.is_replica() => ctx.config("tls-replication") == "yes",
         () => port("port").is_none() && port("tls-port").is_some(),
     };
-    let bind = config(ctx, "bind");
+    let bind = ctx.config("bind");
     let host = match bind.split(' ').next().unwrap_or_default().trim_start_matches('-') {
         "" | "*" | "0.0.0.0" => "127.0.0.1",
         "::*" | "::" => "::1",
         host => host,
     };
     let address = match port(if uses_tls { "tls-port" } else { "port" }) {
-        None if !flags.is_cluster() => Address { host: config(ctx, "unixsocket"), port: 0 },
+        None if !flags.is_cluster() => Address { host: ctx.config("unixsocket"), port: 0 },
         port => Address { host: host.into(), port: port.unwrap_or(0) },
     };
-    let endpoint_type = config(ctx, "cluster-preferred-endpoint-type");
+    let endpoint_type = ctx.config("cluster-preferred-endpoint-type");
     let own = Own {
         address,
         prefers_hostnames: endpoint_type == "hostname",
         hides_hosts: endpoint_type == "unknown-endpoint",
         uses_tls,
-        node_timeout_ms: config(ctx, "cluster-node-timeout").parse().ok(),
+        node_timeout_ms: ctx.config("cluster-node-timeout").parse().ok(),
     };
     OWN.borrow(ctx).insert(Arc::new(own)).clone()
 }
@@ -95,7 +82,7 @@ pub fn dialer(ctx: &Ctx, db: usize) -> Result<Dialer> {
     let setting = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
     let (user, mut password) = (PEER_USER.with(ctx, setting), PEER_PASSWORD.with(ctx, setting));
     if user.is_empty() && password.is_empty() {
-        password = config(ctx, "requirepass");
+        password = ctx.config("requirepass");
     }
     let mut redis = RedisConnectionInfo::default().set_db(db as i64);
     if !user.is_empty() || !password.is_empty() {
@@ -111,7 +98,7 @@ pub fn dialer(ctx: &Ctx, db: usize) -> Result<Dialer> {
     if !own.uses_tls {
         return Ok(Dialer::new(info));
     }
-    let paths = TLS_SETTINGS.map(|name| (name, config(ctx, name))).into();
+    let paths = TLS_SETTINGS.map(|name| (name, ctx.config(name))).into();
     // Like the server's own links, it checks the certificate's authority but not its host name.
     Ok(Dialer::with_tls(info, Tls::new(move || certificates(&paths), false)?))
 }

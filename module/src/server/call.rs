@@ -68,6 +68,18 @@ impl Ctx {
         self.call(words, if resp3 { b"3EW" } else { b"EW" })
     }
 
+    /// One of the server's settings. Empty if it does not exist, or if `CONFIG` has been renamed.
+    pub fn config(&self, name: &str) -> String {
+        let Reply::Array(pair) = self.read(&[b"CONFIG", b"GET", name.as_bytes()], false) else {
+            return String::new();
+        };
+        if let [_, Reply::Bulk(value)] = &pair[..] {
+            String::from_utf8_lossy(value).into()
+        } else {
+            String::new()
+        }
+    }
+
     /// Runs and replicates a write, with no ACL check. Only a command flagged as a write may do this.
     pub fn write(&self, words: &[&[u8]], resp3: bool) -> Reply {
         self.call(words, if resp3 { b"3!EM" } else { b"!EM" })

@@ -6,8 +6,6 @@
 
 use std::collections::VecDeque;
 
-use hotsplit::wire::Reply;
-
 use super::filter::Filtered;
 use super::{Ctx, Locked};
 
@@ -25,11 +23,10 @@ const THRESHOLDS: [(&str, u64); 2] =
     [("slowlog-log-slower-than", 1000), ("commandlog-request-larger-than", 1024)];
 
 pub(super) fn are_at_risk(ctx: &Ctx) -> bool {
-    THRESHOLDS.iter().any(|(setting, usual)| {
-        let Reply::Array(pair) = ctx.read(&[b"CONFIG", b"GET", setting.as_bytes()], false) else { return false };
-        // A log that is off has -1.
-        matches!(&pair[..], [_, Reply::Bulk(text)] if String::from_utf8_lossy(text).parse().is_ok_and(|limit: u64| limit < *usual))
-    })
+    // A log that is off has -1.
+    THRESHOLDS
+        .iter()
+        .any(|(setting, usual)| ctx.config(setting).parse().is_ok_and(|limit: u64| limit < *usual))
 }
 
 #[inline]
