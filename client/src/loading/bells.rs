@@ -44,7 +44,7 @@ impl Bells {
     }
 
     /// One for each runtime.
-    pub fn mailbox(&self) -> u64 {
+    fn mailbox(&self) -> u64 {
         self.secret ^ runtime_tag()
     }
 

@@ -94,7 +94,7 @@ impl Waiters {
                 waiters.clone().ask_for(callers.len(), key.clone(), turn, started)
             }
         };
-        let name = [[millis(turn), self.bells.mailbox()].map(u64::to_le_bytes).as_flattened(), &key].concat();
+        let name = [&millis(turn).to_le_bytes()[..], &key].concat();
         self.asks.submit(&name, (), Instant::now, make_run).await
     }
 
