@@ -7,6 +7,10 @@ cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CARGO_TARGET_DIR=$target
 export HOTSPLIT_MODULE=${HOTSPLIT_MODULE:-$target/release/libhotsplit_module.so}
+# The release that the upgrade test starts from. tests/src/server.rs has the same default path.
+released_commit=db3ae59
+released_folder=$target/released-$released_commit
+export HOTSPLIT_RELEASED_MODULE=${HOTSPLIT_RELEASED_MODULE:-$released_folder/libhotsplit_module.so}
 # Debian keeps haproxy in /usr/sbin, and rustup keeps cargo in the home folder.
 export PATH=$PATH:/usr/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
 
@@ -81,6 +85,23 @@ set_up_for_tests() {
 # On its own, so that it gets none of the features that the tests ask of shared dependencies.
 build_module() {
     cargo build --release -p hotsplit-module
+}
+
+# Builds the released module, unless it is there. Its sources are a workspace of their own, and only the module is kept.
+build_released_module() {
+    [[ ! -f $HOTSPLIT_RELEASED_MODULE ]] || return 0
+    local built=$released_folder/libhotsplit_module.so sources=$released_folder/sources
+    [[ $HOTSPLIT_RELEASED_MODULE == "$built" ]] || fail "HOTSPLIT_RELEASED_MODULE is not a file: $HOTSPLIT_RELEASED_MODULE"
+    has git || fail "git is missing: the upgrade test needs it to build commit $released_commit"
+    git cat-file -e "$released_commit^{commit}" ||
+        fail "the upgrade test needs commit $released_commit, which this clone lacks: run git fetch --unshallow," \
+            "or set HOTSPLIT_RELEASED_MODULE to a build of it"
+    rm -rf "$sources"
+    mkdir -p "$sources"
+    git archive "$released_commit" | tar -x -C "$sources"
+    (cd "$sources" && CARGO_TARGET_DIR=$sources/target cargo build --release --locked -p hotsplit-module)
+    mv "$sources/target/release/libhotsplit_module.so" "$built"
+    rm -rf "$sources"
 }
 
 # Builds the module and a program of tests/src/bin, into $target/release.
