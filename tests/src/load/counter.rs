@@ -8,6 +8,7 @@ use hotsplit::blocking::Client;
 use rand::Rng;
 
 use super::{COUNTER, Caller, Workload, is_sure, retried};
+use crate::Cli;
 
 #[derive(Default)]
 pub struct Counter {
@@ -17,8 +18,8 @@ pub struct Counter {
 }
 
 impl Counter {
-    pub fn create(client: &Client) -> Self {
-        client.counter(COUNTER).incr(0).unwrap();
+    pub fn create(cli: &mut Cli) -> Self {
+        cli.ok(&format!("HOTSPLIT.INCRBY {COUNTER} 0"));
         Self::default()
     }
 

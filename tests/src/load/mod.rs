@@ -105,6 +105,7 @@ pub struct Load {
     shared: Arc<Shared>,
     client: Client,
     workloads: Vec<Arc<dyn Workload>>,
+    rng: StdRng,
     /// Each caller's thread, and its count of calls that worked.
     callers: Vec<(JoinHandle<()>, Arc<AtomicU64>)>,
 }
@@ -112,27 +113,55 @@ pub struct Load {
 impl Load {
     /// Creates these keys, of [`ALL_KEYS`], and starts their callers.
     pub fn start(cluster: &Cluster, keys: &[&str], seed: u64) -> Self {
+        let mut load = Self::create(cluster, keys, seed);
+        load.start_callers(cluster, |_| true);
+        load.run_on();
+        load
+    }
+
+    /// As [`Self::start`], with only the callers that send raw commands, which suit a module of any version.
+    pub fn start_raw(cluster: &Cluster, keys: &[&str], seed: u64) -> Self {
+        let mut load = Self::create(cluster, keys, seed);
+        load.start_callers(cluster, Caller::is_raw);
+        load.run_on();
+        load
+    }
+
+    fn create(cluster: &Cluster, keys: &[&str], seed: u64) -> Self {
         let options = cluster.spec.client_options().read_from_replicas();
-        let client = Client::connect_with(cluster.urls(), options).unwrap();
+        let (client, mut cli) = (Client::connect_with(cluster.urls(), options).unwrap(), cluster.cli());
         let create = |key: &&str| -> Arc<dyn Workload> {
             match *key {
-                VALUE => Arc::new(value::Value::create(&client)),
-                COUNTER => Arc::new(counter::Counter::create(&client)),
-                STOCK => Arc::new(stock::Stock::create(&client)),
-                _ => Arc::new(board::Board::create(&mut cluster.cli())),
+                VALUE => Arc::new(value::Value::create(&mut cli)),
+                COUNTER => Arc::new(counter::Counter::create(&mut cli)),
+                STOCK => Arc::new(stock::Stock::create(&mut cli)),
+                _ => Arc::new(board::Board::create(&mut cli)),
             }
         };
-        let workloads: Vec<_> = keys.iter().map(create).collect();
-        let (shared, mut rng, began) =
-            (Arc::new(Shared::default()), StdRng::seed_from_u64(seed), Instant::now());
-        let mut callers = Vec::new();
-        for (workload, index) in workloads
+        let workloads = keys.iter().map(create).collect();
+        Self {
+            shared: Arc::default(),
+            client,
+            workloads,
+            rng: StdRng::seed_from_u64(seed),
+            callers: Vec::new(),
+        }
+    }
+
+    fn start_callers(&mut self, cluster: &Cluster, is_wanted: fn(&Caller) -> bool) {
+        let began = Instant::now();
+        self.shared.is_stopped.store(false, SeqCst);
+        for (workload, index) in self
+            .workloads
             .iter()
             .flat_map(|workload| (0..workload.callers()).map(|index| (workload.clone(), index)))
         {
-            let mut caller =
-                Caller { index, client: client.clone(), cli: cluster.cli(), rng: StdRng::from_rng(&mut rng) };
-            let (shared, calls) = (shared.clone(), Arc::new(AtomicU64::new(0)));
+            let rng = StdRng::from_rng(&mut self.rng);
+            let mut caller = Caller { index, client: self.client.clone(), cli: cluster.cli(), rng };
+            if !is_wanted(&caller) {
+                continue;
+            }
+            let (shared, calls) = (self.shared.clone(), Arc::new(AtomicU64::new(0)));
             let counted = calls.clone();
             let run = move || {
                 while !shared.is_stopped.load(SeqCst) && began.elapsed() < MAX_RUN_TIME {
@@ -146,11 +175,30 @@ impl Load {
                     std::thread::sleep(Duration::from_micros(caller.rng.random_range(0..6000)));
                 }
             };
-            callers.push((std::thread::spawn(run), calls));
+            self.callers.push((std::thread::spawn(run), calls));
         }
-        let load = Self { shared, client, workloads, callers };
-        load.run_on();
-        load
+    }
+
+    /// Lets the callers get on once more, and returns their errors.
+    fn stop_callers(&mut self) -> Vec<Error> {
+        self.run_on();
+        self.shared.is_stopped.store(true, SeqCst);
+        self.callers.drain(..).for_each(|(thread, _)| thread.join().unwrap());
+        std::mem::take(&mut *self.shared.errors.lock())
+    }
+
+    /// Replaces the callers by a full set, whose raw connections are new, and does not wait for those.
+    /// The keys and their models go on. Returns the errors so far, of any sort.
+    pub fn replace_callers(&mut self, cluster: &Cluster) -> Vec<Error> {
+        let errors = self.stop_callers();
+        self.start_callers(cluster, |_| true);
+        errors
+    }
+
+    /// How many calls of the present callers have worked.
+    pub fn answered(&self) -> u64 {
+        assert!(!self.callers.iter().any(|(thread, _)| thread.is_finished()), "a caller saw a wrong answer");
+        self.callers.iter().map(|(_, calls)| calls.load(SeqCst)).sum()
     }
 
     /// Waits until every caller has made some more calls that worked.
@@ -164,11 +212,8 @@ impl Load {
 
     /// Stops the callers and checks each key. Returns their errors, which are all of the passing sort.
     pub fn finish(mut self) -> Vec<Error> {
-        self.run_on();
-        self.shared.is_stopped.store(true, SeqCst);
-        self.callers.drain(..).for_each(|(thread, _)| thread.join().unwrap());
+        let errors = self.stop_callers();
         self.workloads.iter().for_each(|workload| workload.check(&self.client));
-        let errors = std::mem::take(&mut *self.shared.errors.lock());
         let lasting: Vec<_> =
             errors.iter().filter(|error| !matches!(error, Error::TryAgain(_) | Error::Unknown(_))).collect();
         assert!(lasting.is_empty(), "{lasting:#?}");

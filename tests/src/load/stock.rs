@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rand::Rng;
 
 use super::{Caller, STOCK, Workload, retried};
+use crate::Cli;
 
 const CALLERS: usize = 2;
 const ORDERS_HELD: usize = 8;
@@ -35,13 +36,16 @@ struct Book {
 pub struct Stock([Mutex<Book>; CALLERS]);
 
 impl Stock {
-    pub fn create(client: &Client) -> Self {
-        client.stock(STOCK).limit(LIMIT).create(UNITS).unwrap();
+    pub fn create(cli: &mut Cli) -> Self {
+        cli.ok(&format!("HOTSPLIT.STOCK {STOCK} {UNITS} LIMIT {LIMIT}"));
         Self::default()
     }
 }
 
-fn claim(client: &Client, buyer: &str, order: &str, units: u64) -> Result<String> {
+fn claim(client: &Client, raw: Option<&mut Caller>, buyer: &str, order: &str, units: u64) -> Result<String> {
+    if let Some(caller) = raw {
+        return caller.raw("CLAIM", STOCK, &format!("{buyer} {order} UNITS {units}"));
+    }
     let claim = client.stock(STOCK).claim_with(buyer, order, ClaimOptions { units, hold: None })?;
     Ok(if claim == Claim::Granted { "GRANTED".into() } else { format!("{claim:?}").to_uppercase() })
 }
@@ -51,22 +55,17 @@ impl Book {
         &mut self,
         index: usize,
         client: &Client,
-        mut raw: Option<&mut Caller>,
+        raw: Option<&mut Caller>,
         is_repeat: bool,
     ) -> Result<()> {
         match self.unsettled {
             Some(Intent::Claim(buyer, units)) => {
-                let name = format!("{index}:{buyer}");
-                let reply: String = match &mut raw {
-                    Some(caller) => caller.raw("CLAIM", STOCK, &format!("{name} first UNITS {units}"))?,
-                    None => claim(client, &name, "first", units)?,
-                };
-                assert_eq!(reply, "GRANTED");
+                assert_eq!(claim(client, raw, &format!("{index}:{buyer}"), "first", units)?, "GRANTED");
                 self.held.push_back((buyer, units));
             }
             Some(Intent::Release(buyer, units)) => {
                 let name = format!("{index}:{buyer}");
-                let released: u64 = match &mut raw {
+                let released: u64 = match raw {
                     Some(caller) => caller.raw("RELEASE", STOCK, &format!("{name} first"))?,
                     None => client.stock(STOCK).release(name, "first")?,
                 };
@@ -92,7 +91,8 @@ impl Workload for Stock {
         let is_repeat = book.unsettled.is_some();
         if !is_repeat {
             if let Some((buyer, _)) = book.held.front().filter(|_| caller.rng.random_ratio(1, 5)) {
-                assert_eq!(claim(&client, &format!("{index}:{buyer}"), "second", LIMIT)?, "LIMIT");
+                let raw = caller.is_raw().then_some(&mut *caller);
+                assert_eq!(claim(&client, raw, &format!("{index}:{buyer}"), "second", LIMIT)?, "LIMIT");
             }
             let units = caller.rng.random_range(1..=LIMIT);
             book.buyers += 1;

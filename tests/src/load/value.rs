@@ -8,6 +8,7 @@ use hotsplit::Result;
 use hotsplit::blocking::Client;
 
 use super::{Caller, VALUE, Workload, is_sure};
+use crate::Cli;
 use crate::history::History;
 
 const WRITERS: usize = 2;
@@ -19,8 +20,8 @@ pub struct Value {
 }
 
 impl Value {
-    pub fn create(client: &Client) -> Self {
-        client.set(VALUE, 0).unwrap();
+    pub fn create(cli: &mut Cli) -> Self {
+        cli.ok(&format!("HOTSPLIT.SET {VALUE} 0"));
         Self::default()
     }
 }
