@@ -22,6 +22,8 @@ pub struct Spec {
     /// More lines for every server's configuration.
     pub config: String,
     pub has_module: bool,
+    /// Another build than [`module`](crate::server::module). A restart takes up a change.
+    pub module: Option<PathBuf>,
     pub node_timeout_ms: u64,
     pub password: Option<String>,
     /// A folder with `ca.crt`, `node.crt` and `node.key`.
@@ -45,6 +47,7 @@ impl Default for Spec {
             replicas: 0,
             config: String::new(),
             has_module: true,
+            module: None,
             node_timeout_ms: 30_000,
             password,
             tls,

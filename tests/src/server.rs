@@ -32,6 +32,19 @@ pub fn module() -> PathBuf {
         .unwrap_or_else(|_| panic!("{} is missing: run `cargo build --release`", path.display()))
 }
 
+/// The module of the release to upgrade from: `HOTSPLIT_RELEASED_MODULE`, or else where the scripts build it.
+pub fn released_module() -> PathBuf {
+    let built =
+        || Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/released-db3ae59/libhotsplit_module.so");
+    let path = std::env::var_os("HOTSPLIT_RELEASED_MODULE").map_or_else(built, PathBuf::from);
+    path.canonicalize().unwrap_or_else(|_| {
+        panic!(
+            "{} is missing: run `bash -c 'source scripts/setup.sh; build_released_module'`",
+            path.display()
+        )
+    })
+}
+
 /// A free port below the range that the kernel picks outgoing ports from.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(rand::random_range(0..20_000)));
@@ -137,7 +150,9 @@ impl Server {
                 )
             }
         });
-        lines.extend(spec.has_module.then(|| format!("loadmodule \"{}\"", module().display())));
+        if spec.has_module {
+            lines.push(format!("loadmodule \"{}\"", spec.module.clone().unwrap_or_else(module).display()));
+        }
         lines.extend(
             spec.password.iter().map(|password| format!("requirepass {password}\nmasterauth {password}")),
         );

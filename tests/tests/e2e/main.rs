@@ -29,6 +29,7 @@ mod stock;
 mod stored_format;
 mod takeovers;
 mod tls;
+mod upgrade;
 mod values;
 mod waits;
 
