@@ -32,29 +32,41 @@ macro_rules! example {
 
 mod api;
 pub mod blocking;
-mod error;
-pub mod placement;
+mod facade;
+mod kinds;
 
-// What the module shares with the client. None of it is stable.
-#[doc(hidden)]
-pub mod loading;
-#[doc(hidden)]
-pub mod manifest;
-#[doc(hidden)]
-pub mod net;
-#[doc(hidden)]
-pub mod repeatable;
-#[doc(hidden)]
-pub mod split;
-#[doc(hidden)]
-pub mod topology;
-#[doc(hidden)]
-pub mod values;
-#[doc(hidden)]
-pub mod wire;
+pub mod placement {
+    //! Where a key's sub-keys go, and which of them serves an id, a buyer or a member.
+    //!
+    //! These functions are part of the contract: a client in any language may route by them.
 
+    pub use hotsplit_core::placement::{SLOTS, parse_sub_key, row_of_id, row_of_member, slot, sub_key};
+}
+
+/// ```
+/// # #[tokio::main] async fn main() -> hotsplit::Result<()> {
+/// # let client = hotsplit::Client::connect([std::env::var("REDIS_URL").unwrap()]).await?;
+/// client.set("doc:error", "text").await?;
+/// let refused = client.counter("doc:error").incr(1).await;
+/// assert!(matches!(refused, Err(hotsplit::Error::WrongType(_))));
+/// # Ok(()) }
+/// ```
+#[doc(inline)]
+pub use hotsplit_core::Error;
+/// ```
+/// # #[tokio::main] async fn main() -> hotsplit::Result<()> {
+/// # let client = hotsplit::Client::connect([std::env::var("REDIS_URL").unwrap()]).await?;
+/// async fn visit(client: &hotsplit::Client) -> hotsplit::Result<()> {
+///     client.counter("doc:result").incr(1).await
+/// }
+/// assert_eq!(visit(&client).await, Ok(()));
+/// # Ok(()) }
+/// ```
+#[doc(inline)]
+pub use hotsplit_core::Result;
 pub use redis;
 
-pub use crate::api::{Claim, ClaimOptions, Client, Confirm, Counter, Entry, Leaderboard, Options, Stock};
-pub use crate::error::{Error, Result};
-pub use crate::wire::{Info, Order, Place, PlanRow};
+pub use crate::api::{Client, Info, Options, Place, PlanRow};
+pub use crate::kinds::counter::Counter;
+pub use crate::kinds::leaderboard::{Entry, Leaderboard};
+pub use crate::kinds::stock::{Claim, ClaimOptions, Confirm, Order, Stock};

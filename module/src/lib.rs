@@ -1,20 +1,28 @@
-//! The hotsplit Redis module.
+//! The hotsplit Redis module. Each module imports only from those above it in this table.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `server` | The Redis module API. All `unsafe` code is here. |
-//! | `lease` | Who holds which copy, and until when. No I/O and no clock. |
-//! | `stored` | Manifests and parts, over a small store trait. No I/O and no clock. |
-//! | `node` | This node's state, and the relay that reaches the others. |
-//! | `commands` | Parsing, access checks and replies. |
+//! | `ports` | All that the engine needs from outside, as traits: the server, one key, the network |
+//! | `monitor` | Counters and log lines for the operator |
+//! | `stored` | The stored format, and what parts of every kind have in common |
+//! | `state` | The tables that a node keeps in memory |
+//! | `relay` | Requests that a node's callers share |
+//! | `engine` | One node's rules: leases, rounds, takeovers, and serving peer messages |
+//! | `commands` | Parsing, access checks, and the route that a command takes |
+//! | `kinds` | One folder for each kind of split key |
+//! | `host` | The ports, on a real server. Only this has statics, I/O or `unsafe` code. |
+//! | `simulation` | The ports, in memory, for several nodes at once |
 
 #![deny(unsafe_code)]
 
 mod commands;
-mod lease;
-mod node;
-#[allow(unsafe_code)]
-mod server;
+mod engine;
+mod host;
+mod kinds;
+mod monitor;
+mod ports;
+mod relay;
+#[cfg(test)]
+mod simulation;
+mod state;
 mod stored;
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -207,6 +207,7 @@ impl Wire {
     pub fn open(port: u16, resp3: bool) -> Self {
         let mut wire = Self(std::net::TcpStream::connect(("127.0.0.1", port)).unwrap());
         wire.0.set_read_timeout(Some(TIMEOUT)).unwrap();
+        wire.0.set_nodelay(true).unwrap();
         wire.run(&["HELLO", if resp3 { "3" } else { "2" }]);
         wire
     }
@@ -221,8 +222,14 @@ impl Wire {
     }
 
     pub fn run(&mut self, words: &[impl AsRef<[u8]>]) -> String {
+        self.send(words);
+        self.receive()
+    }
+
+    /// The replies to all that was sent since the last call.
+    pub fn receive(&mut self) -> String {
         const END: &[u8] = b"$16\r\nthe reply's end.\r\n";
-        self.0.write_all(&[pack(words), pack(&["ECHO", "the reply's end."])].concat()).unwrap();
+        self.send(&["ECHO", "the reply's end."]);
         let (mut bytes, mut chunk) = (Vec::new(), [0; 16384]);
         while !bytes.ends_with(END) {
             let count = self.0.read(&mut chunk).unwrap();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hotsplit::placement::{SLOTS, slot};
-use hotsplit::topology::Topology;
+use hotsplit_core::topology::Topology;
 use redis::{ClientTlsConfig, IntoConnectionInfo, TlsCertificates};
 
 use crate::proxy::Tap;

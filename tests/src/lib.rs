@@ -8,6 +8,7 @@ mod faults;
 pub mod haproxy;
 pub mod history;
 pub mod load;
+pub mod messages;
 pub mod proxy;
 pub mod server;
 pub mod soak;

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::{Either, select};
 use redis::ToSingleRedisArg;
 
-use super::batches::{Group, Write};
-use super::order::Touch;
-use super::{Client, Name};
-use crate::net::Remote;
-use crate::wire::{Answer, Call, Info, PlanRow};
-use crate::{Error, Result, split};
+use hotsplit_core::split::{Inspect, Net, Plan, Run};
+use hotsplit_core::split::{Merge, Repair, Split};
+use hotsplit_core::transport::Remote;
+use hotsplit_core::{Error, Result};
+
+use super::info::{self, Info, PlanRow, plan_row};
+use super::{Arg, Client};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_MOVE_TIME: Duration = Duration::from_secs(24 * 3600);
@@ -22,17 +23,14 @@ impl Client {
     #[doc = example!(r#"let plan = client.plan("doc:plan").await?;
 assert!(plan[0].sub_key.starts_with(b"doc:plan#hs{"));"#)]
     pub async fn plan(&self, key: impl ToSingleRedisArg) -> Result<Vec<PlanRow>> {
-        self.plan_rows(Name::key(key), Call::Plan { parts: None, id: None }).await
+        Ok(self.shared.at_home(&Arg::key(key), Plan::default()).await?.into_iter().map(plan_row).collect())
     }
 
     /// The key's kind and expiry, and its holders or parts. `None` if there is no such key.
     ///
     #[doc = example!(r#"assert_eq!(client.info("doc:info-missing").await?, None);"#)]
     pub async fn info(&self, key: impl ToSingleRedisArg) -> Result<Option<Info>> {
-        match self.shared.delegate(&Name::key(key), Call::Info).await? {
-            Answer::Info(info) => Ok(info),
-            _ => Err(Error::unexpected()),
-        }
+        Ok(self.shared.at_home(&Arg::key(key), Inspect).await?.map(info::info))
     }
 
     /// Turns a plain integer or sorted set into a counter or leaderboard, or spreads a split key over
@@ -60,7 +58,7 @@ assert!(!client.info("doc:progress").await?.unwrap().needs_split);"#)]
         parts: Option<usize>,
         report: impl FnMut(u64, u64),
     ) -> Result<()> {
-        self.watch(Name::key(key), Call::Split(parts), report).await
+        self.watch(Arg::key(key), Split(parts), report).await
     }
 
     /// Turns a counter or leaderboard back into the plain key, and leaves no part behind.
@@ -82,7 +80,7 @@ assert_eq!(client.info("doc:merge-progress").await?.unwrap().kind, "value");"#)]
         key: impl ToSingleRedisArg,
         report: impl FnMut(u64, u64),
     ) -> Result<()> {
-        self.watch(Name::key(key), Call::Merge, report).await
+        self.watch(Arg::key(key), Merge, report).await
     }
 
     /// Replaces each lost part by an empty one, so that the key works again. Returns those parts:
@@ -91,22 +89,20 @@ assert_eq!(client.info("doc:merge-progress").await?.unwrap().kind, "value");"#)]
     #[doc = example!(r#"client.counter("doc:repair").incr(1).await?;
 assert!(client.repair("doc:repair").await?.is_empty());"#)]
     pub async fn repair(&self, key: impl ToSingleRedisArg) -> Result<Vec<PlanRow>> {
-        self.plan_rows(Name::key(key), Call::Repair).await
-    }
-
-    async fn plan_rows(&self, key: Name, call: Call) -> Result<Vec<PlanRow>> {
-        match self.shared.delegate(&key, call).await? {
-            Answer::Plan(rows) => Ok(rows),
-            _ => Err(Error::unexpected()),
-        }
+        Ok(self.shared.at_home(&Arg::key(key), Repair).await?.into_iter().map(plan_row).collect())
     }
 
     /// Has home make a long call, for as long as home keeps answering.
-    async fn watch(&self, key: Name, call: Call, mut report: impl FnMut(u64, u64)) -> Result<()> {
+    async fn watch(
+        &self,
+        key: Arg,
+        call: impl Run<Reply = ()>,
+        mut report: impl FnMut(u64, u64),
+    ) -> Result<()> {
         // It follows the earlier writes. Later ones go ahead, since the key stays in use meanwhile.
-        self.shared.write(&key, Group::Barriers, Touch::Whole, |caller| Write::Barrier((), caller)).await?;
+        self.shared.await_writes(&key).await?;
         let _writing = self.shared.heat.of(&key).writing();
-        let net = Remote::new(self.shared.router.clone(), false, Instant::now(), MAX_MOVE_TIME);
+        let net = Remote::new(self.shared.router.clone(), Instant::now(), MAX_MOVE_TIME);
         let watcher = async {
             let mut heard_at = Instant::now();
             loop {
@@ -122,8 +118,8 @@ assert!(client.repair("doc:repair").await?.is_empty());"#)]
                 heard_at = Instant::now();
             }
         };
-        match select(pin!(split::delegate(&net, &key, call, None)), pin!(watcher)).await {
-            Either::Left((answer, _)) => answer.map(drop),
+        match select(pin!(<dyn Net>::delegate(&net, &key, &call, None)), pin!(watcher)).await {
+            Either::Left((answer, _)) => answer,
             Either::Right((silence, _)) => Err(silence),
         }
     }

@@ -1,47 +1,74 @@
-//! Sends the writes that [`Order`] has put into one request.
+//! Sends the writes that [`Sequencer`] has put into one request.
 
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hotsplit_core::placement::slot;
+use hotsplit_core::split::{self, Net, Run, Sharing};
+use hotsplit_core::transport::{Destination, Lane};
+use hotsplit_core::{Error, ErrorExt, Result};
 use redis::{Cmd, Value};
 use tokio::sync::oneshot;
 
 use super::Shared;
-use super::order::{Lone, Order, Sender, Touch};
-use crate::net::{Lane, Route};
-use crate::placement::slot;
-use crate::wire::{Answer, Call, Creation, Item, ItemOp, Outcome};
-use crate::{Error, Result, split};
+use super::order::{Lone, Sender, Sequencer, Touch};
 
-const MAX_WRITES_A_REQUEST: usize = 1024;
+const MAX_COMMANDS_A_REQUEST: usize = 1024;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-type Caller<T> = oneshot::Sender<Result<T>>;
+type Answer<W> = oneshot::Sender<Result<<W as Queued>::Reply>>;
 
+/// What writes must have in common to share a request.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Group {
-    Commands,
-    Increments(Creation),
-    /// For the part with this id, and of one command, so that they need the same permission.
-    Items(Creation, u64, &'static str),
-    /// Each goes alone.
-    Call {
-        is_whole: bool,
-    },
-    Barriers,
+pub struct Likeness {
+    of: TypeId,
+    group: split::Group,
+    max_writes: usize,
 }
 
-pub enum Write {
-    Command(Cmd, Effect, Caller<Value>),
-    Increment(i64, Caller<()>),
-    Item(Item, Caller<Outcome>),
-    Call(Box<Call>, Caller<Answer>),
-    /// Writes nothing, and ends when the earlier writes have.
-    Barrier((), Caller<()>),
+impl Likeness {
+    fn of<W: Queued>(group: split::Group, max_writes: usize) -> Self {
+        Self { of: TypeId::of::<W>(), group, max_writes }
+    }
 }
 
+/// A write that waits in its key's line.
+pub trait Queued: Sized + Send + 'static {
+    type Reply: Send + 'static;
+
+    /// Makes writes that are alike take effect in their order, and answers each. There is at least one.
+    fn send(
+        shared: &Shared,
+        key: &[u8],
+        writes: Vec<Self>,
+        answers: Vec<Answer<Self>>,
+        started: Instant,
+    ) -> impl Future<Output = ()> + Send;
+}
+
+/// The writes of one request, which are all of one type.
+pub trait Writes: Any + Send {
+    fn send<'a>(self: Box<Self>, shared: &'a Shared, key: &'a [u8], started: Instant) -> BoxFuture<'a, ()>;
+}
+
+impl<W: Queued> Writes for Vec<(W, Answer<W>)> {
+    fn send<'a>(self: Box<Self>, shared: &'a Shared, key: &'a [u8], started: Instant) -> BoxFuture<'a, ()> {
+        let (writes, answers): (Vec<_>, _) =
+            self.into_iter().filter(|(_, answer)| !answer.is_closed()).unzip();
+        if writes.is_empty() {
+            async {}.boxed()
+        } else {
+            W::send(shared, key, writes, answers, started).boxed()
+        }
+    }
+}
+
+/// What a command on the key itself does, as far as that bears on how it is sent.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effect {
+pub enum Aim {
     /// A `SET` without options, which the next such one makes needless.
     Replaces,
     /// A delete or a change of expiry.
@@ -49,19 +76,81 @@ pub enum Effect {
     Other,
 }
 
-/// The writes of one variant, less those whose callers have been cancelled.
-macro_rules! wanted {
-    ($writes:expr, $variant:ident($($field:ident),+)) => {
-        $writes.into_iter().filter_map(|write| match write {
-            Write::$variant($($field,)+ caller) if !caller.is_closed() => Some((($($field),+), caller)),
-            _ => None,
-        })
-        .unzip::<_, _, Vec<_>, Vec<_>>()
-    };
+struct KeyCommand(Cmd, Aim);
+
+impl Queued for KeyCommand {
+    type Reply = Value;
+
+    async fn send(
+        shared: &Shared,
+        key: &[u8],
+        commands: Vec<Self>,
+        answers: Vec<Answer<Self>>,
+        started: Instant,
+    ) {
+        let results = shared.commands(key, commands, started).await;
+        answers.into_iter().zip(results).for_each(|(answer, result)| _ = answer.send(result));
+    }
 }
 
-fn answer<T>(callers: Vec<Caller<T>>, results: impl IntoIterator<Item = Result<T>>) {
-    callers.into_iter().zip(results).for_each(|(caller, result)| _ = caller.send(result));
+/// Writes nothing, and ends when the earlier writes have.
+struct Barrier;
+
+impl Queued for Barrier {
+    type Reply = ();
+
+    async fn send(_: &Shared, _: &[u8], _: Vec<Self>, answers: Vec<Answer<Self>>, _: Instant) {
+        answers.into_iter().for_each(|answer| _ = answer.send(Ok(())));
+    }
+}
+
+impl<C: Run> Queued for C {
+    type Reply = C::Reply;
+
+    /// Joined calls go straight to the parts. Those that may be resent, such as claims, are repeated until the
+    /// deadline, so that they ride out a failover. A call that goes alone is made by home.
+    async fn send(
+        shared: &Shared,
+        key: &[u8],
+        mut calls: Vec<C>,
+        mut answers: Vec<Answer<C>>,
+        started: Instant,
+    ) {
+        let (sharing, may_repeat) = (calls[0].sharing(), calls[0].effect().may_resend());
+        if sharing == Sharing::Alone {
+            let writing = shared.heat.of(key).writing();
+            let result = <dyn Net>::delegate(&shared.net(started), key, &calls[0], None).await;
+            // The caller's next read must not come from the cache.
+            drop(writing);
+            return drop(answers.remove(0).send(result));
+        }
+        let near =
+            (sharing == Sharing::Joined).then(|| shared.holder(key, None, calls.len(), started)).flatten();
+        let near = near.map(|(_, slot, _)| slot);
+        // For each call that is being repeated, whether an earlier attempt may have run.
+        let mut may_have_run = Vec::new();
+        while !calls.is_empty() {
+            let results =
+                split::together(&calls, |call| async move { shared.run(key, &call, near, started).await })
+                    .await;
+            let has_time = || started.elapsed() + 2 * RETRY_PAUSE < shared.timeout;
+            let (mut again, mut earlier) = (Vec::new(), may_have_run.into_iter());
+            for ((call, answer), result) in calls.into_iter().zip(answers).zip(results) {
+                let may_have_run = earlier.next() == Some(true);
+                match result {
+                    Err(error @ (Error::TryAgain(_) | Error::Unknown(_))) if may_repeat && has_time() => {
+                        again.push((call, answer, may_have_run || matches!(error, Error::Unknown(_))));
+                    }
+                    result => _ = answer.send(result.map_err(|error| error.after_write_if(may_have_run))),
+                }
+            }
+            if !again.is_empty() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            (calls, answers, may_have_run) =
+                again.into_iter().filter(|(_, answer, _)| !answer.is_closed()).collect();
+        }
+    }
 }
 
 fn unanswered<T>() -> Result<T> {
@@ -69,11 +158,11 @@ fn unanswered<T>() -> Result<T> {
 }
 
 impl Sender for Shared {
-    type Group = Group;
-    type Write = Write;
+    type Group = Likeness;
+    type Writes = Box<dyn Writes>;
     type Reply = Result<Value>;
 
-    fn order(&self) -> &Order<Self> {
+    fn order(&self) -> &Sequencer<Self> {
         &self.writes
     }
 
@@ -81,113 +170,113 @@ impl Sender for Shared {
         self.router.abandon_runtime(slot(key), runtime);
     }
 
-    fn max_writes_a_request(group: Group) -> usize {
-        if matches!(group, Group::Call { .. }) { 1 } else { MAX_WRITES_A_REQUEST }
+    fn max_writes_a_request(likeness: Likeness) -> usize {
+        likeness.max_writes
     }
 
-    async fn send(self: &Arc<Self>, key: &[u8], group: Group, writes: Vec<Write>, started: Instant) {
-        match group {
-            Group::Commands => {
-                let (commands, callers) = wanted!(writes, Command(command, effect));
-                answer(callers, self.commands(key, commands, started).await);
-            }
-            Group::Increments(creation) => {
-                let (amounts, callers) = wanted!(writes, Increment(by));
-                if !callers.is_empty() {
-                    let near = self.holder(key, None, amounts.len(), started).map(|(_, slot, _)| slot);
-                    let call = Call::Incr { by: amounts.iter().sum(), creation };
-                    answer(
-                        callers,
-                        std::iter::repeat(Box::pin(self.run(key, &call, near, started)).await.map(drop)),
-                    );
-                }
-            }
-            Group::Items(creation, ..) => {
-                let (items, callers) = wanted!(writes, Item(item));
-                Box::pin(self.insist(key, creation, items, callers, started)).await;
-            }
-            Group::Barriers => answer(wanted!(writes, Barrier(nothing)).1, std::iter::repeat(Ok(()))),
-            Group::Call { .. } => {
-                let (calls, callers) = wanted!(writes, Call(call));
-                for (call, caller) in calls.into_iter().zip(callers) {
-                    let _ = caller.send(Box::pin(self.call(key, *call, started)).await);
-                }
-            }
-        }
+    async fn send(self: &Arc<Self>, key: &[u8], writes: Box<dyn Writes>, started: Instant) {
+        writes.send(self, key, started).await;
     }
 }
 
 impl Shared {
-    /// Puts a write in its key's line, at the first poll, and waits for its result.
-    pub(super) async fn write<T>(
+    /// Puts a write in its key's line, and returns a future of its result.
+    fn enqueue<W: Queued>(
         self: &Arc<Self>,
         key: &[u8],
-        group: Group,
-        touch: Touch<'_>,
-        write: impl FnOnce(Caller<T>) -> Write,
-    ) -> Result<T> {
-        let (caller, result) = oneshot::channel();
-        // Each batch ahead began earlier and has a deadline, so this one is answered by its own.
-        let result = match Order::submit(self, key, group, touch, write(caller)) {
-            true => result.await.ok(),
-            false => Box::pin(tokio::time::timeout(self.timeout, result)).await.ok().and_then(Result::ok),
+        likeness: Likeness,
+        touch: Touch,
+        write: W,
+    ) -> impl Future<Output = Result<W::Reply>> + use<W> {
+        let (answer, result) = oneshot::channel();
+        let add = |writes: &mut Option<Box<dyn Writes>>| {
+            let writes: &mut dyn Any =
+                &mut **writes.get_or_insert_with(|| Box::new(Vec::<(W, Answer<W>)>::with_capacity(1)));
+            writes
+                .downcast_mut::<Vec<(W, Answer<W>)>>()
+                .expect("alike writes have one type")
+                .push((write, answer));
         };
-        result.unwrap_or_else(unanswered)
+        // Each batch ahead began earlier and has a deadline, so this one is answered by its own. That does not
+        // hold for a batch on another runtime, which may stand still.
+        let timeout = (!Sequencer::submit(self, key, likeness, touch, add)).then_some(self.timeout);
+        async move {
+            let result = match timeout {
+                None => result.await.ok(),
+                Some(timeout) => {
+                    Box::pin(tokio::time::timeout(timeout, result)).await.ok().and_then(Result::ok)
+                }
+            };
+            result.unwrap_or_else(unanswered)
+        }
     }
 
-    /// As [`Self::write`], for a command on the key itself.
-    pub(super) async fn command(
+    /// Puts a call on a split key in that key's line.
+    #[inline]
+    pub(super) fn write<C: Run>(
         self: &Arc<Self>,
         key: &[u8],
-        mut command: Cmd,
-        effect: Effect,
-    ) -> Result<Value> {
+        call: C,
+    ) -> impl Future<Output = Result<C::Reply>> + use<C> {
+        let (touch, max_writes) = match call.sharing() {
+            Sharing::Alone | Sharing::Equal => (Touch::Whole, 1),
+            Sharing::Joined => (Touch::Sum, C::MAX_JOINED),
+            Sharing::JoinedFor(name) => (self.writes.name(name), C::MAX_JOINED),
+        };
+        self.enqueue(
+            key,
+            Likeness::of::<C>(split::Group::of(&call, || self.manifests.get(key)), max_writes),
+            touch,
+            call,
+        )
+    }
+
+    /// Returns when the writes that were begun before have ended.
+    pub(super) async fn await_writes(self: &Arc<Self>, key: &[u8]) -> Result<()> {
+        self.enqueue(key, Likeness::of::<Barrier>(Default::default(), usize::MAX), Touch::Whole, Barrier)
+            .await
+    }
+
+    /// Puts a command on the key itself in that key's line.
+    pub(super) async fn command(self: &Arc<Self>, key: &[u8], mut command: Cmd, aim: Aim) -> Result<Value> {
         let send = |key: Arc<[u8]>, started| {
             let (shared, command) = (self.clone(), command.take());
             async move {
                 let _writing = shared.heat.of(&key).writing();
-                shared.send_home(shared.route(&key, effect == Effect::ChangesLife), &command, started).await
+                shared.send_home(shared.destination(&key, aim == Aim::ChangesLife), &command, started).await
             }
         };
-        match Lone::start(self, key, Group::Commands, send) {
+        let likeness = Likeness::of::<KeyCommand>(Default::default(), MAX_COMMANDS_A_REQUEST);
+        match Lone::start(self, key, likeness, send) {
             Some(lone) => lone.reply().await.unwrap_or_else(unanswered),
-            None => {
-                self.write(key, Group::Commands, Touch::Whole, |caller| {
-                    Write::Command(command, effect, caller)
-                })
-                .await
-            }
+            None => self.enqueue(key, likeness, Touch::Whole, KeyCommand(command, aim)).await,
         }
     }
 
-    fn route(&self, key: &[u8], changes_life: bool) -> Route {
+    fn destination(&self, key: &[u8], changes_life: bool) -> Destination {
         let lane = match changes_life {
             false => Lane::Write,
             true if self.manifests.contains_key(key) => Lane::wait_on(key),
             true => Lane::Life,
         };
         let slot = slot(key);
-        Route { slot, lane, writes: Some(slot), may_resend: false }
-    }
-
-    async fn call(&self, key: &[u8], call: Call, started: Instant) -> Result<Answer> {
-        let _writing = self.heat.of(key).writing();
-        split::delegate(&self.net(started), key, call, None).await
+        Destination { slot, lane, writes: Some(slot), may_resend: false }
     }
 
     async fn commands(
         &self,
         key: &[u8],
-        mut commands: Vec<(Cmd, Effect)>,
+        mut commands: Vec<KeyCommand>,
         started: Instant,
     ) -> Vec<Result<Value>> {
         let _writing = self.heat.of(key).writing();
-        let route = self.route(key, commands.iter().any(|(_, effect)| *effect == Effect::ChangesLife));
+        let destination = self.destination(key, commands.iter().any(|command| command.1 == Aim::ChangesLife));
         // The last of a run of plain sets answers the callers of them all.
-        let runs = commands.chunk_by_mut(|first, second| [first.1, second.1] == [Effect::Replaces; 2]);
+        let runs = commands.chunk_by_mut(|first, second| [first.1, second.1] == [Aim::Replaces; 2]);
         let (commands, shares): (Vec<Cmd>, Vec<usize>) =
             runs.map(|run| (run[run.len() - 1].0.take(), run.len())).unzip();
-        let mut results = Box::pin(self.router.send_together(route, &commands, started + self.timeout)).await;
+        let mut results =
+            Box::pin(self.router.send_together(destination, &commands, started + self.timeout)).await;
         let sent_together = results.len();
         for command in &commands[sent_together..] {
             results.push(match results[sent_together..].last() {
@@ -195,7 +284,7 @@ impl Shared {
                 Some(Err(error @ (Error::TryAgain(_) | Error::Unknown(_)))) => {
                     Err(error.clone().before_write())
                 }
-                _ => Box::pin(self.send_home(route, command, started)).await,
+                _ => Box::pin(self.send_home(destination, command, started)).await,
             });
         }
         results
@@ -203,39 +292,5 @@ impl Shared {
             .zip(shares)
             .flat_map(|(result, callers)| std::iter::repeat_n(result, callers))
             .collect()
-    }
-
-    /// Repeats claims and confirmations, which their order ids make safe, so that they ride out a failover.
-    async fn insist(
-        &self,
-        key: &[u8],
-        creation: Creation,
-        mut items: Vec<Item>,
-        callers: Vec<Caller<Outcome>>,
-        started: Instant,
-    ) {
-        let may_repeat =
-            items.iter().all(|item| matches!(item.op, ItemOp::Claim { .. } | ItemOp::Confirm { .. }));
-        // With each caller, whether an earlier attempt may have run.
-        let mut callers: Vec<_> = callers.into_iter().map(|caller| (caller, false)).collect();
-        while !items.is_empty() {
-            let call = Call::Items { items, creation };
-            let results = self.items(key, &call, callers.len(), started).await;
-            let Call::Items { items: sent, .. } = call else { return };
-            let has_time = || started.elapsed() + 2 * RETRY_PAUSE < self.timeout;
-            let mut again = Vec::new();
-            for ((item, (caller, may_have_run)), result) in sent.into_iter().zip(callers).zip(results) {
-                match result {
-                    Err(error @ (Error::TryAgain(_) | Error::Unknown(_))) if may_repeat && has_time() => {
-                        again.push((item, (caller, may_have_run || matches!(error, Error::Unknown(_)))));
-                    }
-                    result => _ = caller.send(result.map_err(|error| error.after_write_if(may_have_run))),
-                }
-            }
-            if !again.is_empty() {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            (items, callers) = again.into_iter().filter(|(_, (caller, _))| !caller.is_closed()).unzip();
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The in-process cache behind [`Client::max_age`](super::Client::max_age).
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,44 +9,49 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use redis::Value;
 
+use hotsplit_core::gate::Gate;
+use hotsplit_core::transport::runtime_tag;
+use hotsplit_core::{Error, ErrorExt, Result};
+
 use super::Shared;
-use crate::net::{Gate, runtime_tag};
-use crate::wire::Answer;
-use crate::{Error, Result};
 
 const ENTRY_OVERHEAD_BYTES: usize = 192;
 /// What the allocator adds to each block.
 const BLOCK_OVERHEAD_BYTES: usize = 24;
 
-pub enum Cached {
-    Value(Arc<Value>),
-    Answer(Answer),
-}
-
-pub struct Entry {
-    pub content: Cached,
+pub struct Cached<T: ?Sized = dyn Any + Send + Sync> {
     /// The content was right at this moment or later.
     as_of: Instant,
     is_refreshing: AtomicBool,
+    /// The memory that the content takes.
+    bytes: usize,
+    content: T,
 }
 
-/// Fetches content, and says as of when it is right.
-pub type Fetch = BoxFuture<'static, Result<(Cached, Instant)>>;
+impl Cached {
+    pub fn new<T: Send + Sync + 'static>(content: T, heap_bytes: usize, as_of: Instant) -> Arc<Self> {
+        Arc::new(Cached { as_of, is_refreshing: false.into(), bytes: size_of::<T>() + heap_bytes, content })
+    }
 
-#[derive(Clone)]
-struct Bytes;
-
-impl quick_cache::Weighter<Vec<u8>, Arc<Entry>> for Bytes {
-    fn weight(&self, name: &Vec<u8>, entry: &Arc<Entry>) -> u64 {
-        let content = match &entry.content {
-            Cached::Value(value) => value_bytes(value),
-            Cached::Answer(answer) => answer.bytes(),
-        };
-        (ENTRY_OVERHEAD_BYTES + name.len() + content) as u64
+    /// Reads of different types never have the same name, so it is of the type that its reader fetches.
+    #[inline]
+    pub fn content<T: 'static>(&self) -> Result<&T> {
+        self.content.downcast_ref().ok_or_else(Error::bug)
     }
 }
 
-fn value_bytes(value: &Value) -> usize {
+pub type Fetching = BoxFuture<'static, Result<Arc<Cached>>>;
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl quick_cache::Weighter<Vec<u8>, Arc<Cached>> for ByBytes {
+    fn weight(&self, name: &Vec<u8>, entry: &Arc<Cached>) -> u64 {
+        (ENTRY_OVERHEAD_BYTES + name.len() + entry.bytes) as u64
+    }
+}
+
+pub fn value_bytes(value: &Value) -> usize {
     let list = |spare: usize, items: usize| spare * size_of::<Value>() + items;
     let held = match value {
         Value::BulkString(bytes) => bytes.capacity(),
@@ -63,7 +69,7 @@ fn value_bytes(value: &Value) -> usize {
 }
 
 pub struct Cache {
-    entries: quick_cache::sync::Cache<Vec<u8>, Arc<Entry>, Bytes, foldhash::quality::RandomState>,
+    entries: quick_cache::sync::Cache<Vec<u8>, Arc<Cached>, ByBytes, foldhash::quality::RandomState>,
     misses: Gate,
 }
 
@@ -74,7 +80,7 @@ impl Cache {
         let options = options.shards(4).estimated_items_capacity(10_000).weight_capacity(bytes).build();
         let options = options.expect("both capacities are set");
         let entries =
-            quick_cache::sync::Cache::with_options(options, Bytes, Default::default(), Default::default());
+            quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), Default::default());
         Self { entries, misses: Gate::default() }
     }
 }
@@ -87,8 +93,8 @@ impl Shared {
         key: &[u8],
         name: &[u8],
         max_age: Duration,
-        fetch: impl Fn(Instant) -> Fetch,
-    ) -> Result<Arc<Entry>> {
+        fetch: impl Fn(Instant) -> Fetching,
+    ) -> Result<Arc<Cached>> {
         let now = Instant::now();
         let young = |now: Instant| {
             let entry = self.cache.entries.get(name)?;
@@ -102,7 +108,7 @@ impl Shared {
             return Ok(entry);
         }
         Box::pin(async {
-            let turn = self
+            let permit = self
                 .cache
                 .misses
                 .enter(&[name, &runtime_tag().to_le_bytes()].concat(), now + self.timeout)
@@ -110,18 +116,17 @@ impl Shared {
             if let Some((entry, _)) = young(Instant::now()) {
                 return Ok(entry);
             }
-            // As a task, so that those who wait for the turn do not depend on this caller being polled.
+            // As a task, so that those who wait for the permit do not depend on this caller being polled.
             let fill = self.clone().fill(name.to_vec(), fetch(now));
-            let filled = tokio::spawn(async move { (fill.await, turn).0 }).await;
+            let filled = tokio::spawn(async move { (fill.await, permit).0 }).await;
             filled.map_err(|_| Error::runtime_stopped())?
         })
         .await
     }
 
-    async fn fill(self: Arc<Self>, name: Vec<u8>, fetch: Fetch) -> Result<Arc<Entry>> {
-        let (content, as_of) = fetch.await?;
-        let entry = Arc::new(Entry { content, as_of, is_refreshing: AtomicBool::new(false) });
-        if self.cache.entries.peek(&name).is_none_or(|newest| newest.as_of <= as_of) {
+    async fn fill(self: Arc<Self>, name: Vec<u8>, fetch: Fetching) -> Result<Arc<Cached>> {
+        let entry = fetch.await?;
+        if self.cache.entries.peek(&name).is_none_or(|newest| newest.as_of <= entry.as_of) {
             self.cache.entries.insert(name, entry.clone());
         }
         Ok(entry)

@@ -17,10 +17,10 @@ const USES_A_REPORT: u64 = 32;
 /// Counts halve with each window, so this takes about 16 uses a second, and 1% of all uses.
 const HOT_USES: u64 = 8;
 const MAX_USES: u64 = 32;
-const REQUESTS_A_TURN: u32 = 32;
+const REQUESTS_A_CHOICE: u32 = 32;
 
 #[derive(Default)]
-struct Cell {
+struct HeatCell {
     /// The key's fingerprint, the window and the count: 32, 24 and 8 bits.
     usage: AtomicU64,
     /// Nanoseconds since `Heat::origin`; 0 for never.
@@ -34,19 +34,19 @@ pub struct Heat {
     /// Requests that several callers share, on any key.
     shared_requests: AtomicU32,
     hasher: foldhash::quality::RandomState,
-    cells: Box<[Cell]>,
+    cells: Box<[HeatCell]>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Mark<'a> {
     heat: &'a Heat,
-    cell: &'a Cell,
+    cell: &'a HeatCell,
     hash: u64,
 }
 
 impl Heat {
     pub fn new() -> Self {
-        let cells = std::iter::repeat_with(Cell::default).take(CELLS).collect();
+        let cells = std::iter::repeat_with(HeatCell::default).take(CELLS).collect();
         Self {
             origin: Instant::now(),
             uses: AtomicU64::new(0),
@@ -98,13 +98,14 @@ impl<'a> Mark<'a> {
 
     /// Chooses the node for a request: a number that starts at random, and rises by one now and then.
     ///
-    /// A key stays with a node for a while, so that a slow reader finds a copy there. Keys whose calls
-    /// come together have copies everywhere. They take their turns as one, and so share packets.
-    pub fn next_turn(self, calls: usize) -> usize {
+    /// A key stays with one node for a while, so that a slow reader finds a copy there. A request that several
+    /// calls share is for a key that has copies everywhere. All such keys go to the same node at a time, so
+    /// that their requests share packets.
+    pub fn next_choice(self, calls: usize) -> usize {
         if calls > 1 {
-            return (self.heat.shared_requests.fetch_add(1, Relaxed) / REQUESTS_A_TURN) as usize;
+            return (self.heat.shared_requests.fetch_add(1, Relaxed) / REQUESTS_A_CHOICE) as usize;
         }
-        (self.hash >> 40) as usize + (self.cell.requests.fetch_add(1, Relaxed) / REQUESTS_A_TURN) as usize
+        (self.hash >> 40) as usize + (self.cell.requests.fetch_add(1, Relaxed) / REQUESTS_A_CHOICE) as usize
     }
 
     /// Marks the key as written when the guard drops, also if the write is cancelled.

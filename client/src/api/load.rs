@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::{Either, select};
 use redis::{FromRedisValue, ToRedisArgs, ToSingleRedisArg, Value};
 
-use super::{Client, Name, command, millis};
-use crate::loading::{Loading, Ticket};
-use crate::wire::{Ending, Reply};
-use crate::{Error, Result};
+use super::{Arg, Client, command, millis};
+use hotsplit_core::loading::{Loading, Ticket};
+use hotsplit_core::wire::{Ending, Reply};
+use hotsplit_core::{Error, ErrorExt, Result};
 
 /// A turn is half the client's timeout, so that a waiter can outlast a dead loader. It is never shorter than this.
 const MIN_TURN: Duration = Duration::from_millis(500);
@@ -47,7 +47,7 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
         E: From<Error>,
         F: Future<Output = Result<T, E>>,
     {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         let ticket = match self.value_or_ticket(&key, ttl).await? {
             Ok(value) => return Ok(value),
             Err(ticket) => ticket,
@@ -63,7 +63,7 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
 
     pub(crate) async fn value_or_ticket<T: FromRedisValue + ToRedisArgs>(
         &self,
-        key: &Name,
+        key: &Arg,
         ttl: Duration,
     ) -> Result<Result<T, Ticket>> {
         if ttl.is_zero() {
@@ -75,8 +75,8 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
             let late = || Error::TryAgain("the key was still being loaded at the call's deadline".into());
             match Box::pin(self.shared.waiters.wait(key, turn, deadline)).await?.ok_or_else(late)? {
                 Loading::Value(Reply::Bulk(bytes)) => value = Value::BulkString(bytes.into()),
-                Loading::Value(_) => return Err(Error::unexpected()),
-                Loading::Turn(ticket) => return Ok(Err(ticket)),
+                Loading::Value(_) => return Err(Error::malformed()),
+                Loading::Yours(ticket) => return Ok(Err(ticket)),
                 Loading::Ended(Ending::Failed) => {
                     return Err(Error::TryAgain("the caller that was loading the key failed".into()));
                 }
@@ -93,14 +93,14 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
     /// Stores what was loaded, or tells the waiters why not. `loaded` is `None` if the loader failed.
     pub(crate) async fn redeem(
         &self,
-        key: &Name,
+        key: &Arg,
         ttl: Duration,
         ticket: Ticket,
         loaded: Option<Vec<Vec<u8>>>,
     ) -> Result<()> {
         match loaded.as_deref() {
-            None => ticket.give_up(Ending::Failed).await,
-            Some([]) => ticket.give_up(Ending::FoundNothing).await,
+            None => ticket.end(Some(Ending::Failed)).await,
+            Some([]) => ticket.end(Some(Ending::FoundNothing)).await,
             Some([value]) => {
                 let mut set = command("HOTSPLIT.SET", key);
                 let expiry = Some(("PX", millis(ttl))).filter(|&(_, ttl_ms)| ttl_ms < MAX_TTL_MS);
@@ -110,11 +110,11 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
                     Ok(()) => _ = ticket.spend(),
                     // Home is in trouble, and the caller must not wait for it a second time.
                     Err(Error::TryAgain(_) | Error::Unknown(_)) => drop(ticket),
-                    Err(_) => ticket.pass().await,
+                    Err(_) => ticket.end(None).await,
                 }
             }
             Some(_) => {
-                ticket.give_up(Ending::Failed).await;
+                ticket.end(Some(Ending::Failed)).await;
                 return Err(Error::invalid("the loader must return one value or none, not a collection"));
             }
         }

@@ -1,18 +1,16 @@
 //! The async client that applications use.
 
 mod admin;
+mod arg;
 mod batches;
 mod cache;
-mod calls;
-mod counter;
+mod handle;
 mod heat;
-mod leaderboard;
+mod info;
 mod load;
-mod name;
 mod options;
 mod order;
 mod reads;
-mod stock;
 mod writes;
 
 use std::borrow::Cow;
@@ -23,18 +21,18 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use redis::{Cmd, IntoConnectionInfo, RedisWrite, Value};
 
-pub use self::counter::Counter;
-pub use self::leaderboard::{Entry, Leaderboard};
-pub(crate) use self::name::Name;
-use self::name::Sort;
+use hotsplit_core::loading::{Waiters, millis};
+use hotsplit_core::manifest::Manifest;
+use hotsplit_core::merge::Merger;
+use hotsplit_core::split::Sharer;
+use hotsplit_core::transport::{Destination, Lane, Remote, Router, Seeds};
+use hotsplit_core::{Error, ErrorExt, Result};
+
+pub(crate) use self::arg::Arg;
+use self::arg::Sort;
+pub(crate) use self::handle::{Handle, creation_options};
+pub use self::info::{Info, Place, PlanRow};
 pub use self::options::Options;
-pub use self::stock::{Claim, ClaimOptions, Confirm, Stock};
-use crate::loading::Waiters;
-use crate::manifest::Manifest;
-use crate::net::{Lane, Merger, Remote, Route, Router, Seeds};
-use crate::split::Gatherer;
-use crate::wire::{Item, Outcome};
-use crate::{Error, Result};
 
 const MAX_MANIFESTS_CACHED: usize = 10_000;
 
@@ -62,9 +60,9 @@ struct Shared {
     cache: cache::Cache,
     manifests: quick_cache::sync::Cache<Vec<u8>, Arc<Manifest>>,
     reads: Arc<Merger<(), Arc<Value>>>,
-    gatherer: Gatherer,
-    item_reads: Arc<Merger<Item, Outcome>>,
-    writes: order::Order<Self>,
+    /// Reads of split keys.
+    calls: Sharer,
+    writes: order::Sequencer<Self>,
     waiters: Arc<Waiters>,
 }
 
@@ -94,11 +92,11 @@ assert!(!client.del("doc:connect-with").await?);"#)]
         let dialers: Vec<_> = urls.into_iter().map(|url| options.dialer(url)).collect::<Result<_>>()?;
         let seeds = Seeds::new(dialers.iter().map(|dialer| dialer.address()).collect(), options.timeout);
         let dialer = dialers.into_iter().next().ok_or_else(|| Error::invalid("no URL was given"))?;
-        let (router, deadline) = (Router::new(dialer, Some(seeds)), Instant::now() + options.timeout);
+        let (router, deadline) = (Router::new(dialer, Some(seeds), None), Instant::now() + options.timeout);
         router.meet(deadline).await?;
         require_module(&router, deadline).await?;
         let shared = Shared {
-            waiters: Waiters::new(router.clone(), false, options.timeout),
+            waiters: Waiters::new(router.clone(), options.timeout),
             router,
             timeout: options.timeout,
             reads_replicas: options.reads_replicas,
@@ -106,9 +104,8 @@ assert!(!client.del("doc:connect-with").await?);"#)]
             cache: cache::Cache::new(options.cache_bytes),
             manifests: quick_cache::sync::Cache::new(MAX_MANIFESTS_CACHED),
             reads: Arc::default(),
-            gatherer: Gatherer::default(),
-            item_reads: Arc::default(),
-            writes: order::Order::new(options.timeout),
+            calls: Sharer::default(),
+            writes: order::Sequencer::new(options.timeout),
         };
         Ok(Self { shared: Arc::new(shared), max_age: None })
     }
@@ -149,12 +146,12 @@ async fn require_module(router: &Arc<Router>, deadline: Instant) -> Result<()> {
 
 impl Shared {
     fn net(&self, started: Instant) -> Remote {
-        Remote::new(self.router.clone(), false, started, self.timeout)
+        Remote::new(self.router.clone(), started, self.timeout)
     }
 
     /// Sends a command on a value to the key's home. A home without the module gives out no copies,
     /// so there the plain command is just as right.
-    async fn send_home(&self, route: Route, command: &Cmd, started: Instant) -> Result<Value> {
+    async fn send_home(&self, route: Destination, command: &Cmd, started: Instant) -> Result<Value> {
         match self.router.send(route, command, started + self.timeout).await {
             Err(Error::ModuleMissing(_)) => {
                 Box::pin(self.router.send(route, &plain(command), started + self.timeout)).await
@@ -187,12 +184,12 @@ fn command(name: &str, key: &[u8]) -> Cmd {
 }
 
 /// Turns `HGET key field` into its key and `HGET field`.
-fn unwrap_key(inner: &Cmd) -> Result<(Name, Vec<&[u8]>)> {
+fn unwrap_key(inner: &Cmd) -> Result<(Arg, Vec<&[u8]>)> {
     let mut words: Vec<_> = words(inner).collect();
     if words.len() < 2 {
         return Err(Error::invalid("the command needs a key as its first argument"));
     }
-    Ok((Name::key(words.remove(1)), words))
+    Ok((Arg::key(words.remove(1)), words))
 }
 
 /// The Redis command that a hotsplit command on a value stands for.
@@ -208,11 +205,6 @@ fn plain(command: &Cmd) -> Cmd {
 }
 
 /// Whole seconds, rounded up, so that nothing expires early.
-fn seconds(duration: Duration) -> i64 {
+pub(crate) fn seconds(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX)
-}
-
-/// Whole milliseconds, rounded up.
-fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use redis::IntoConnectionInfo;
 
-use crate::net::Dialer;
-use crate::{Error, Result};
+use hotsplit_core::transport::Dialer;
+use hotsplit_core::{Error, ErrorExt, Result};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -95,7 +95,10 @@ assert_eq!(cached.get::<Option<String>>("doc:cache-bytes").await?, None);"#)]
                 return Ok(Dialer::new(client.get_connection_info().clone()));
             }
             let certificates = certificates.clone();
-            return Ok(Dialer::with_tls(info, crate::net::Tls::new(move || Ok(certificates.clone()), true)?));
+            return Ok(Dialer::with_tls(
+                info,
+                hotsplit_core::transport::Tls::new(move || Ok(certificates.clone()), true)?,
+            ));
         }
         Ok(Dialer::new(info))
     }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use redis::{Cmd, FromRedisValue, ToSingleRedisArg, Value};
 
-use super::cache::Cached;
-use super::{Client, Name, Shared, Sort, command, spelled_out, unwrap_key};
-use crate::net::{Lane, Node, Route, Router};
-use crate::placement::{row_of_id, slot, sub_key};
-use crate::{Error, Result};
+use super::cache::{Cached, value_bytes};
+use super::{Arg, Client, Shared, Sort, command, spelled_out, unwrap_key};
+use hotsplit_core::placement::{row_of_id, slot, sub_key};
+use hotsplit_core::transport::{Destination, Lane, Peer, Router};
+use hotsplit_core::{Error, Result};
 
 /// How long a holder may take before another is asked.
 const HOLDER_TIMEOUT: Duration = Duration::from_millis(200);
@@ -45,7 +45,7 @@ impl Read<'_> {
 /// Whether two callers may be given one answer. By convention, a module's commands have a dot in their names.
 #[inline]
 fn is_repeatable(words: &[&[u8]]) -> bool {
-    words.first().is_none_or(|name| crate::repeatable::is_repeatable(name, name.contains(&b'.')))
+    words.first().is_none_or(|name| hotsplit_core::repeatable::is_repeatable(name, name.contains(&b'.')))
 }
 
 #[derive(Clone)]
@@ -62,12 +62,9 @@ impl OwnedRead {
         Self { shared: shared.clone(), key: read.key.into(), words, row: read.row }
     }
 
-    async fn spread(self, calls: usize, started: Instant) -> Result<Arc<Value>> {
+    async fn spread(self, calls: usize, started: Instant) -> Result<Value> {
         let words: Vec<&[u8]> = self.words.iter().map(Vec::as_slice).collect();
-        self.shared
-            .spread(Read { key: &self.key, words: &words, row: self.row }, calls, started)
-            .await
-            .map(Arc::new)
+        self.shared.spread(Read { key: &self.key, words: &words, row: self.row }, calls, started).await
     }
 }
 
@@ -84,7 +81,7 @@ impl Client {
 assert_eq!(client.get::<String>("doc:get").await?, "hello");
 assert_eq!(client.get::<Option<String>>("doc:get-missing").await?, None);"#)]
     pub async fn get<T: FromRedisValue>(&self, key: impl ToSingleRedisArg) -> Result<T> {
-        self.read_as(&mut Name::key(key), &[], None).await
+        self.read_as(&mut Arg::key(key), &[], None).await
     }
 
     /// As [`get`](Self::get), from the plan row that serves this business id.
@@ -97,8 +94,8 @@ assert_eq!(client.get_by_id::<String>("doc:get-by-id", user_id).await?, "hello")
         key: impl ToSingleRedisArg,
         id: impl ToSingleRedisArg,
     ) -> Result<T> {
-        let row = row_of_id(&Name::of(id), self.shared.router.topology().shards());
-        self.read_as(&mut Name::key(key), &[], Some(row)).await
+        let row = row_of_id(&Arg::of(id), self.shared.router.topology().shards());
+        self.read_as(&mut Arg::key(key), &[], Some(row)).await
     }
 
     /// Runs a Redis command that reads one key, of any type. The reply is in its RESP3 form.
@@ -115,7 +112,7 @@ assert_eq!(page["title"], "Hello");"#)]
 
     async fn read_as<T: FromRedisValue>(
         &self,
-        key: &mut Name,
+        key: &mut Arg,
         words: &[&[u8]],
         row: Option<usize>,
     ) -> Result<T> {
@@ -124,12 +121,13 @@ assert_eq!(page["title"], "Hello");"#)]
             let (key, name) = key.qualify(Sort::Read, words);
             let fetch = |started| {
                 let (read, asked) = (OwnedRead::new(shared, Read { key, words, row }), Instant::now());
-                read.spread(1, started).map(move |value| Ok((Cached::Value(value?), asked))).boxed()
+                let cached = move |value: Value| {
+                    let bytes = value_bytes(&value);
+                    Cached::new(value, bytes, asked)
+                };
+                read.spread(1, started).map_ok(cached).boxed()
             };
-            return match &shared.cached(key, name, max_age, fetch).await?.content {
-                Cached::Value(value) => Ok(T::from_redis_value_ref(value)?),
-                Cached::Answer(_) => Err(Error::unexpected()),
-            };
+            return Ok(T::from_redis_value_ref(shared.cached(key, name, max_age, fetch).await?.content()?)?);
         }
         let mark = shared.heat.of(key);
         if !mark.is_hot() || !is_repeatable {
@@ -144,26 +142,28 @@ assert_eq!(page["title"], "Hello");"#)]
         let make_run = || {
             let read = OwnedRead::new(shared, Read { key, words, row });
             move |callers: Vec<()>, started| {
-                read.clone().spread(callers.len(), started).map(move |value| vec![value; callers.len()])
+                read.clone()
+                    .spread(callers.len(), started)
+                    .map(move |value| vec![value.map(Arc::new); callers.len()])
             }
         };
         convert(shared.reads.submit(name, (), Instant::now, make_run).await?)
     }
 }
 
-fn home_of(key: &[u8]) -> Route {
-    Route { slot: slot(key), lane: Lane::Read, writes: None, may_resend: true }
+fn home_of(key: &[u8]) -> Destination {
+    Destination { slot: slot(key), lane: Lane::Read, writes: None, may_resend: true }
 }
 
 /// While a round waits for one frozen holder, all the healthy ones are slow too. So a holder that was
 /// shunned for being slow is taken back as soon as it answers promptly.
-fn retry_shunned(node: Arc<Node>, lane: Lane, read: Cmd) {
+fn retry_shunned(node: Arc<Peer>, lane: Lane, read: Cmd) {
     if node.is_on_trial.swap(true, Relaxed) {
         return;
     }
     tokio::spawn(async move {
         let answers_within = async |time| {
-            let (now, payload) = (Instant::now(), crate::net::Payload::One(&read));
+            let (now, payload) = (Instant::now(), hotsplit_core::transport::Payload::One(&read));
             !matches!(node.send(lane, payload, now, now + time).await, Err(_) | Ok(Value::ServerError(_)))
         };
         // The first answer comes when the round has ended.
@@ -220,7 +220,7 @@ impl Shared {
         row: Option<usize>,
         calls: usize,
         now: Instant,
-    ) -> Option<(Arc<Node>, u16, Lane)> {
+    ) -> Option<(Arc<Peer>, u16, Lane)> {
         let map = self.router.map(now);
         let readers =
             if self.reads_replicas { &map.readers[..] } else { map.readers.get(..map.topology.shards())? };
@@ -233,7 +233,7 @@ impl Shared {
                 return Some((node.clone(), slot, Lane::Copy));
             }
         }
-        let first = self.heat.of(key).next_turn(calls) % readers.len();
+        let first = self.heat.of(key).next_choice(calls) % readers.len();
         let reader =
             readers[first..].iter().chain(&readers[..first]).find(|reader| !reader.node.is_shunned(now))?;
         Some((reader.node.clone(), reader.slot, if reader.is_replica { Lane::Replica } else { Lane::Copy }))

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use redis::{Cmd, FromRedisValue, SetOptions, ToSingleRedisArg};
 
-use super::batches::Effect;
-use super::{Client, Name, command, millis, seconds, spelled_out, unwrap_key};
-use crate::Result;
-use crate::net::{Lane, Route};
-use crate::placement::slot;
+use super::batches::Aim;
+use super::{Arg, Client, command, millis, seconds, spelled_out, unwrap_key};
+use hotsplit_core::Result;
+use hotsplit_core::placement::slot;
+use hotsplit_core::transport::{Destination, Lane};
 
 /// The server takes no longer timeout than its clock can count.
 const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -21,10 +21,10 @@ impl Client {
     #[doc = example!(r#"client.set("doc:set", 42).await?;
 assert_eq!(client.get::<i32>("doc:set").await?, 42);"#)]
     pub async fn set(&self, key: impl ToSingleRedisArg, value: impl ToSingleRedisArg) -> Result<()> {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value);
-        self.shared.command(&key, set, Effect::Replaces).await.map(drop)
+        self.shared.command(&key, set, Aim::Replaces).await.map(drop)
     }
 
     /// As [`set`](Self::set), with the options of `SET`. The reply is also that of `SET`.
@@ -39,7 +39,7 @@ assert!(!client.set_options::<bool>("doc:set-options", "second", once).await?);"
         value: impl ToSingleRedisArg,
         options: SetOptions,
     ) -> Result<T> {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         let mut set = command("HOTSPLIT.SET", &key);
         set.arg(value).arg(options);
         self.send_write(&key, set).await
@@ -61,7 +61,7 @@ assert_eq!(length, 2);"#)]
 assert!(client.del("doc:del").await?);
 assert!(!client.del("doc:del").await?);"#)]
     pub async fn del(&self, key: impl ToSingleRedisArg) -> Result<bool> {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         self.change_life(&key, command("HOTSPLIT.DEL", &key)).await
     }
 
@@ -70,7 +70,7 @@ assert!(!client.del("doc:del").await?);"#)]
     #[doc = example!(r#"client.set("doc:expire", 1).await?;
 assert!(client.expire("doc:expire", Duration::from_secs(60)).await?);"#)]
     pub async fn expire(&self, key: impl ToSingleRedisArg, after: Duration) -> Result<bool> {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         self.change_life(&key, command("HOTSPLIT.EXPIRE", &key).arg(seconds(after)).take()).await
     }
 
@@ -79,7 +79,7 @@ assert!(client.expire("doc:expire", Duration::from_secs(60)).await?);"#)]
     #[doc = example!(r#"client.counter("doc:persist").expire_in(Duration::from_secs(60)).incr(1).await?;
 assert!(client.persist("doc:persist").await?);"#)]
     pub async fn persist(&self, key: impl ToSingleRedisArg) -> Result<bool> {
-        let key = Name::key(key);
+        let key = Arg::key(key);
         self.change_life(&key, command("HOTSPLIT.PERSIST", &key)).await
     }
 
@@ -92,19 +92,22 @@ assert!(client.persist("doc:persist").await?);"#)]
 let replicas = client.wait("doc:wait", 9, Duration::from_millis(10)).await?;
 assert!(replicas < 9);"#)]
     pub async fn wait(&self, key: impl ToSingleRedisArg, replicas: u32, timeout: Duration) -> Result<u32> {
-        let (key, timeout) = (Name::key(key), timeout.min(MAX_WAIT));
+        let (key, timeout) = (Arg::key(key), timeout.min(MAX_WAIT));
         let wait = command("HOTSPLIT.WAIT", &key).arg(replicas).arg(millis(timeout).max(1)).take();
-        let route = Route { slot: slot(&key), lane: Lane::Own, writes: None, may_resend: true };
-        let answered =
-            self.shared.router.send(route, &wait, Instant::now() + timeout + self.shared.timeout).await?;
+        let destination = Destination { slot: slot(&key), lane: Lane::Own, writes: None, may_resend: true };
+        let answered = self
+            .shared
+            .router
+            .send(destination, &wait, Instant::now() + timeout + self.shared.timeout)
+            .await?;
         Ok(redis::from_redis_value(answered.reply)?)
     }
 
     pub(super) async fn send_write<T: FromRedisValue>(&self, key: &[u8], command: Cmd) -> Result<T> {
-        Ok(T::from_redis_value(self.shared.command(key, command, Effect::Other).await?)?)
+        Ok(T::from_redis_value(self.shared.command(key, command, Aim::Other).await?)?)
     }
 
     async fn change_life(&self, key: &[u8], command: Cmd) -> Result<bool> {
-        Ok(redis::from_redis_value(self.shared.command(key, command, Effect::ChangesLife).await?)?)
+        Ok(redis::from_redis_value(self.shared.command(key, command, Aim::ChangesLife).await?)?)
     }
 }

@@ -1,56 +1,84 @@
-//! `PLAN`, `INFO`, `SPLIT`, `MERGE`, `REPAIR` and `WAIT`.
+//! The commands for a split key of any kind: `PLAN`, `INFO`, `COUNT`, `SPLIT`, `MERGE`, `REPAIR` and `WAIT`.
 
 use std::time::Duration;
 
-use hotsplit::wire::{Answer, Call, Info, Place, PlanRow, Reply};
-use hotsplit::{Error, Result};
+use hotsplit_core::split::{Count, Description, Inspect, Location, Plan, SubKey};
+use hotsplit_core::split::{Merge, Repair, Split};
+use hotsplit_core::wire::Reply;
+use hotsplit_core::{Result, kinds};
 
-use super::Caller;
 use super::args::Args;
-use super::calls::{self, ok};
-use crate::node::relay;
+use super::caller::Caller;
+use super::calls::{self, Make, ok};
+use super::route::{Purpose, Route, route};
+use crate::engine::jobs::{self, IfAlone};
+use crate::engine::{cluster, serve};
+use crate::ports::Access;
 
-fn fields(PlanRow { sub_key, slot, address, node }: PlanRow) -> [(&'static str, Reply); 4] {
+impl Make for Plan {
+    const PLANS: bool = true;
+    const IS_USE: bool = false;
+
+    /// The view is read within the command, so that its ports are those for the caller's transport.
+    fn at_home(&self, caller @ &Caller { ctx, key, .. }: &Caller) -> Option<Result<Vec<SubKey>>> {
+        matches!(route(caller, Purpose::Read { may_copy: false }), Ok(Route::Here(_))).then(|| {
+            let holding = serve::find(ctx, key, &mut *ctx.open(key, Access::Look))?.holding;
+            self.answer(kinds::ALL, &ctx.read_view().topology, key, &holding)
+        })
+    }
+}
+
+impl Make for Inspect {
+    const PLANS: bool = true;
+    const IS_USE: bool = false;
+}
+
+impl Make for Split {
+    const PLANS: bool = true;
+}
+
+impl Make for Merge {}
+
+impl Make for Repair {}
+
+impl Make for Count {}
+
+fn fields(SubKey { name, slot, address, node }: SubKey) -> [(&'static str, Reply); 4] {
     [
-        ("sub-key", Reply::Bulk(sub_key)),
+        ("sub-key", Reply::Bulk(name)),
         ("slot", Reply::number(slot)),
         ("address", Reply::text(address)),
         ("node", Reply::text(node)),
     ]
 }
 
-fn plan_rows(answer: Answer, _: bool) -> Result<Reply> {
-    let Answer::Plan(rows) = answer else { return Err(Error::unexpected()) };
+fn plan_rows(rows: Vec<SubKey>, _: bool) -> Result<Reply> {
     Ok(Reply::Array(
         rows.into_iter().map(|row| Reply::Array(fields(row).map(|(_, value)| value).into())).collect(),
     ))
 }
 
 pub fn plan(caller: &Caller, args: Args) -> Result<()> {
-    let (mut parts, mut id) = (None, None);
+    let mut plan = Plan::default();
     args.options(|args| {
         if !args.keyword("ID") {
-            return args.parts(&mut parts);
+            return args.parts(&mut plan.parts);
         }
-        id = Some(args.word()?.bytes());
+        plan.id = Some(args.bytes()?);
         Ok(true)
     })?;
-    calls::make(caller, Call::Plan { parts, id }, plan_rows)
+    calls::make(caller, plan, None, plan_rows)
 }
 
 pub fn info(caller: &Caller, _: Args) -> Result<()> {
-    calls::make(caller, Call::Info, |answer, _| {
-        let Answer::Info(info) = answer else { return Err(Error::unexpected()) };
-        let Some(Info { kind, state, expires_at, needs_split, progress, places }) = info else {
+    calls::make(caller, Inspect, None, |description, _| {
+        let Some(Description { kind, state, expires_at, needs_split, progress, places }) = description else {
             return Ok(Reply::Null);
         };
-        let place =
-            |Place { row, size, state }| {
-                Reply::map(fields(row).into_iter().chain([
-                    ("size", size.map_or(Reply::Null, Reply::Integer)),
-                    ("state", Reply::text(state)),
-                ]))
-            };
+        let place = |Location { row, size, state }| {
+            let own = [("size", size.map_or(Reply::Null, Reply::Integer)), ("state", Reply::text(state))];
+            Reply::map(fields(row).into_iter().chain(own))
+        };
         let progress = progress
             .into_iter()
             .flat_map(|(moved, of)| [("moved", Reply::number(moved)), ("to-move", Reply::number(of))]);
@@ -68,29 +96,34 @@ pub fn info(caller: &Caller, _: Args) -> Result<()> {
     })
 }
 
+pub fn count(caller: &Caller, args: Args) -> Result<()> {
+    calls::make(caller, Count(None), args.read_options(|_| Ok(false))?, |count, _| {
+        Ok(count.map_or(Reply::Null, Reply::Integer))
+    })
+}
+
 pub fn split(caller: &Caller, args: Args) -> Result<()> {
     let mut parts = None;
     args.options(|args| args.parts(&mut parts))?;
-    calls::make(caller, Call::Split(parts), ok)
+    calls::make(caller, Split(parts), None, ok)
 }
 
 pub fn merge(caller: &Caller, _: Args) -> Result<()> {
-    calls::make(caller, Call::Merge, ok)
+    calls::make(caller, Merge, None, ok)
 }
 
 pub fn repair(caller: &Caller, _: Args) -> Result<()> {
-    calls::make(caller, Call::Repair, plan_rows)
+    calls::make(caller, Repair, None, plan_rows)
 }
 
 /// With a timeout of 0, it waits for as long as its caller stays.
-pub fn wait(caller: &Caller, mut args: Args) -> Result<()> {
+pub fn wait(&Caller { ctx, key, .. }: &Caller, mut args: Args) -> Result<()> {
     let replicas = args.within("replicas", 0..=u32::MAX.into())? as u32;
     let timeout = match args.within("the timeout", 0..=u64::MAX)? {
         0 => Duration::MAX,
         timeout_ms => Duration::from_millis(timeout_ms),
     };
-    let key = caller.key.to_vec();
-    relay::defer_while_connected(caller.ctx, |link| async move {
-        link.waits.for_key(&link.net(), &key, replicas, timeout).await.map(Reply::number)
+    jobs::defer(ctx, &cluster::view(ctx), key, IfAlone::Stop, |relay, key| async move {
+        relay.network.wait(&key, replicas, timeout).await.map(Reply::number)
     })
 }

@@ -3,17 +3,17 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use hotsplit::wire::Creation;
-use hotsplit::{Error, Result};
+use bytes::Bytes;
+use hotsplit_core::split::Creation;
+use hotsplit_core::{Error, ErrorExt, Result};
 
-use crate::lease::Micros;
-use crate::server::Word;
+use crate::ports::{Host, Micros};
 
 /// Longer than any process lives, and short enough to add to any clock.
 const MAX_AGE_MS: u64 = 1 << 42;
 
 #[derive(Clone, Copy)]
-pub struct Args<'a>(&'a [Word]);
+pub struct Args<'a>(&'a [&'a [u8]]);
 
 pub fn syntax_error() -> Error {
     Error::invalid("syntax error")
@@ -23,12 +23,19 @@ pub fn max_age(ms: u64) -> Micros {
     ms.min(MAX_AGE_MS) * 1000
 }
 
+/// As Redis reads an integer argument: with no plus sign, no leading zero and no space.
+#[inline]
+fn integer(word: &[u8]) -> Option<i64> {
+    let is_canonical = matches!(word, [b'0'] | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]);
+    str::from_utf8(word).ok().filter(|_| is_canonical)?.parse().ok()
+}
+
 impl<'a> Args<'a> {
-    pub fn new(words: &'a [Word]) -> Self {
+    pub fn new(words: &'a [&'a [u8]]) -> Self {
         Self(words)
     }
 
-    pub fn rest(self) -> &'a [Word] {
+    pub fn rest(self) -> &'a [&'a [u8]] {
         self.0
     }
 
@@ -37,14 +44,20 @@ impl<'a> Args<'a> {
     }
 
     #[inline]
-    pub fn word(&mut self) -> Result<&'a Word> {
-        self.0.split_off_first().ok_or_else(syntax_error)
+    pub fn word(&mut self) -> Result<&'a [u8]> {
+        self.0.split_off_first().copied().ok_or_else(syntax_error)
+    }
+
+    #[inline]
+    pub fn bytes(&mut self) -> Result<Bytes> {
+        self.word().map(Bytes::copy_from_slice)
     }
 
     /// Takes the next word if it is this one, in any case.
     #[inline]
     pub fn keyword(&mut self, keyword: &str) -> bool {
-        self.0.first().is_some_and(|word| word.is(keyword)) && self.word().is_ok()
+        self.0.first().is_some_and(|word| word.eq_ignore_ascii_case(keyword.as_bytes()))
+            && self.word().is_ok()
     }
 
     /// Takes `keyword` if it comes next, and notes that in `is_set`.
@@ -57,7 +70,7 @@ impl<'a> Args<'a> {
 
     #[inline]
     pub fn integer(&mut self) -> Result<i64> {
-        self.word()?.integer().ok_or_else(|| Error::invalid("value is not an integer or out of range"))
+        integer(self.word()?).ok_or_else(|| Error::invalid("value is not an integer or out of range"))
     }
 
     pub fn within(&mut self, what: &str, range: RangeInclusive<u64>) -> Result<u64> {
@@ -83,8 +96,11 @@ impl<'a> Args<'a> {
         Ok(is_next)
     }
 
-    pub fn score(&mut self) -> Result<f64> {
-        self.word()?.float().ok_or_else(|| Error::invalid("value is not a valid float"))
+    pub fn score(&mut self, host: &dyn Host) -> Result<f64> {
+        let word = self.word()?;
+        // Whole numbers are the usual scores, and far quicker to read.
+        let score = integer(word).map(|whole| whole as f64).or_else(|| host.parse_score(word));
+        score.ok_or_else(|| Error::invalid("value is not a valid float"))
     }
 
     pub fn cursor(&mut self) -> Result<u64> {
@@ -98,8 +114,8 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn message(self) -> Cow<'a, [u8]> {
         match self.0 {
-            [word] => Cow::Borrowed(word),
-            words => Cow::Owned(words.iter().map(|word| &**word).collect::<Vec<_>>().concat()),
+            [word] => Cow::Borrowed(*word),
+            words => Cow::Owned(words.concat()),
         }
     }
 

@@ -1,206 +1,209 @@
-//! Makes a call on a split key by the shortest way: on this node's own part, from a copy, or through the relay.
+//! Makes a call on a split key, by its [route](super::route).
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use hotsplit::manifest::Manifest;
-use hotsplit::wire::{self, Answer, Call, Creation, Holding, Outcome, PartOp, PartReply, Reply, Response};
-use hotsplit::{Error, Result, split};
+use hotsplit_core::manifest::Manifest;
+use hotsplit_core::placement::sub_key;
+use hotsplit_core::split::{
+    Call, Creation, ForNames, ItemOp, Items, Job, Outcome, Outcomes, Reports, Run, Scan, Scannable, Sharing,
+};
+use hotsplit_core::wire::{self, Reply};
+use hotsplit_core::{Error, ErrorExt, Result};
 
-use super::Caller;
-use crate::lease::Micros;
-use crate::node::holder::{self, Name, Render, Subject, Topic};
-use crate::node::inline::Inline;
-use crate::node::{cluster, parts, relay, rounds, serve, view};
-use crate::server::Key;
-use crate::stored::{MAX_UNITS, manifest};
+use super::caller::Caller;
+use super::route::{Purpose, Route, onward, route};
+use crate::engine::holder::{self, CopyName, Render, Subject, Topic};
+use crate::engine::inline::Inline;
+use crate::engine::jobs::{self, IfAlone};
+use crate::engine::parts::{self, Apply, Site};
+use crate::engine::{Served, cluster, rounds};
+use crate::ports::{Access, Micros};
+use crate::stored::manifest;
 
-pub fn ok(_: Answer, _: bool) -> Result<Reply> {
+/// What a node needs to know of a call, beyond how to run it.
+pub trait Make: Run {
+    /// Whether its answer, or the key that it makes, depends on the slot map being up to date.
+    const PLANS: bool = false;
+    /// Whether it counts as a use of the key, for eviction and for keyspace hits.
+    const IS_USE: bool = true;
+
+    /// Whether the part in this slot can serve it alone.
+    fn fits_part(&self, _: &Manifest, _slot: u16) -> bool {
+        false
+    }
+
+    /// Serves it on a part that it fits. With no reply, nothing has happened, and it needs other parts after all.
+    fn on_part(&self, _: &Site, _: Access) -> Result<Served<Self::Reply>> {
+        Ok(Served::NOT_YET)
+    }
+
+    /// The answer, if the key's home can give it from the key alone.
+    fn at_home(&self, _: &Caller) -> Option<Result<Self::Reply>> {
+        None
+    }
+}
+
+/// [`Make::on_part`] for a call that is one op, with the same reply.
+#[inline]
+pub fn apply<O: Apply>(op: &O, site: &Site, access: Access) -> Result<Served<O::Reply>> {
+    Ok(parts::serve(op, site, access)?.and_then(|reply| Some(reply.ok()?.1)))
+}
+
+impl<T: Scannable> Make for Scan<T> {}
+
+impl<O: ItemOp> Make for Items<O>
+where
+    ForNames<O>: Apply<Reply = Reports<O>>,
+{
+    #[inline]
+    fn fits_part(&self, manifest: &Manifest, slot: u16) -> bool {
+        // Of several items that can come up short, some would be done and others not.
+        let is_all_or_nothing = self.items.0.len() == 1 || !O::CAN_BE_SHORT;
+        is_all_or_nothing && self.items.0.iter().all(|item| manifest.source(&item.name).slot == slot)
+    }
+
+    #[inline]
+    fn on_part(&self, site: &Site, access: Access) -> Result<Served<Outcomes<O>>> {
+        Ok(apply(&self.items, site, access)?
+            .and_then(|outcomes| outcomes.into_iter().map(Outcome::done).collect()))
+    }
+}
+
+pub fn ok((): (), _: bool) -> Result<Reply> {
     Ok(Reply::word("OK"))
 }
 
-pub fn number(answer: Answer, _: bool) -> Result<Reply> {
-    let Answer::Number(number) = answer else { return Err(Error::unexpected()) };
-    Ok(number.map_or(Reply::Null, Reply::Integer))
+pub fn number(number: u64, _: bool) -> Result<Reply> {
+    Ok(Reply::number(number))
 }
 
-/// The outcomes, or the first failure among them.
-pub fn outcomes(answer: Answer) -> Result<Vec<Outcome>> {
-    let Answer::Outcomes(outcomes) = answer else { return Err(Error::unexpected()) };
-    let Some(Outcome::Failed(error)) = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Failed(_)))
-    else {
-        return Ok(outcomes);
+/// The replies to all items, or else the first failure. `is_change` tells the replies of items that have written.
+pub fn all<O: ItemOp>(
+    outcomes: Outcomes<O>,
+    is_change: fn(&O::Reply) -> bool,
+) -> Result<impl Iterator<Item = O::Reply>> {
+    let Some(Err(fault)) = outcomes.iter().find(|outcome| outcome.is_err()) else {
+        return Ok(outcomes.into_iter().flatten());
     };
-    let may_have_written = |outcome: &Outcome| {
-        matches!(
-            outcome,
-            Outcome::Added { changed: true, .. }
-                | Outcome::Removed(true)
-                | Outcome::Failed(Error::Unknown(_))
-        )
-    };
-    Err(error.clone().after_write_if(outcomes.iter().any(may_have_written)))
+    let may_have_written = outcomes
+        .iter()
+        .any(|outcome| outcome.as_ref().map_or_else(|fault| matches!(fault.0, Error::Unknown(_)), is_change));
+    Err(fault.0.clone().after_write_if(may_have_written))
 }
 
-/// The limits that hold whether a call was typed or came from the client crate.
 #[inline]
-fn validate(caller: &Caller, call: &Call) -> Result<()> {
-    let within = |what: &str, units: u64| match units {
-        1..=MAX_UNITS => Ok(()),
-        _ => Err(Error::invalid(format_args!("{what} must be from 1 to {MAX_UNITS}"))),
-    };
-    let creation = match *call {
-        Call::Stock { units, limit, creation, .. } => {
-            within("units", units).and(within("LIMIT", limit)).map(|()| creation)?
-        }
-        Call::Restock(units) => return within("units", units),
-        Call::Ranks { ref members, .. } => return wire::check_ranks(members.len()),
-        Call::Incr { creation, .. } | Call::Items { creation, .. } => creation,
-        Call::Split(parts) | Call::Plan { parts, .. } => Creation { parts, ttl_s: None },
-        _ => return Ok(()),
-    };
-    match creation {
+fn validate(caller: &Caller, call: &impl Call) -> Result<()> {
+    call.validate()?;
+    match call.creation() {
         Creation { parts: Some(0), .. } => Err(Error::invalid("PARTS must be at least 1")),
         Creation { ttl_s: Some(..=0), .. } => Err(Error::invalid("invalid expire time")),
         Creation { ttl_s: Some(ttl_s), .. } => manifest::expiry(caller.ctx.unix_ms(), ttl_s).map(drop),
-        _ => Ok(()),
+        Creation { ttl_s: None, .. } => Ok(()),
     }
 }
 
-/// A read of all parts, from this node's copy of the answer if the caller accepts its age.
-pub fn gather(
+/// Makes the call and replies. A read of all parts may be answered from a copy that is at most `max_age` old.
+#[inline]
+pub fn make<C: Make>(
     caller: &Caller,
-    call: Call,
+    call: C,
     max_age: Option<Micros>,
-    render: Render,
-    variant: u8,
+    render: Render<C::Reply>,
 ) -> Result<()> {
-    let is_on_one_server = !caller.flags.is_cluster() && !caller.flags.is_replica();
-    if max_age.is_none_or(|age| age == 0) || is_on_one_server || !call.is_gather() {
-        return make(caller, call, render);
-    }
-    let resp3 = caller.flags.is_resp3();
-    // The empty word keeps these apart from the copies of inner commands, and `variant` from other renderings.
-    let words: [&[u8]; 4] = [b"", caller.command.as_bytes(), &[variant], &wire::encode(&call)];
-    let name = Name::new(caller.db, &caller.key, if resp3 { Topic::Resp3 } else { Topic::Resp2 }, words);
-    holder::reply(caller.ctx, &name, max_age, resp3, || Subject::Gathered {
-        call: call.clone(),
-        render,
-        resp3,
-    })
-}
-
-#[inline]
-pub fn make(caller: &Caller, mut call: Call, render: Render) -> Result<()> {
     validate(caller, &call)?;
-    let mut known = None;
-    if caller.flags.is_cluster()
-        && !caller.is_home()
-        && let Some(Holding::Split(manifest)) = holder::holding(caller.ctx, &caller.key)
-    {
-        if try_own_part(caller, &manifest, &mut call, render)? {
-            return Ok(());
-        }
-        known = Some(manifest);
-    }
-    make_slowly(caller, call, render, known)
-}
-
-/// Serves the call and replies, if the sub-key that it came to is the one part that it needs.
-#[inline]
-fn try_own_part(caller: &Caller, manifest: &Arc<Manifest>, call: &mut Call, render: Render) -> Result<bool> {
-    let Some(slot) = caller.slot.filter(|_| caller.is_declared && !caller.flags.is_replica()) else {
-        return Ok(false);
-    };
-    if manifest.moving || !manifest.is_usable() || !call.fits(manifest.kind) {
-        return Ok(false);
-    }
-    let op = match call {
-        Call::Incr { by, .. } => PartOp::Incr(*by),
-        Call::Restock(units) => PartOp::Restock(*units),
-        // Several claims could end differently, and then only some would be left to the relay.
-        Call::Items { items, .. }
-            if caller.command != super::peer::COMMAND
-                && items.iter().all(|item| manifest.source(&item.name).slot == slot) =>
-        {
-            PartOp::Items(std::mem::take(items))
-        }
-        _ => return Ok(false),
-    };
-    let place = parts::Place { sub_key: caller.name, key: &caller.key, slot };
-    let store = || Key::declared(caller.ctx, caller.name, caller.may_write).counted();
-    let served = parts::serve(caller.ctx, &mut store(), place, manifest, &op)?;
-    let answer = match served.response {
-        Response::Part(_, PartReply::Done) => Answer::Done,
-        Response::Part(_, PartReply::Outcomes(outcomes)) if outcomes.iter().all(Outcome::is_final) => {
-            Answer::Outcomes(outcomes)
-        }
-        _ => {
-            if let (Call::Items { items, .. }, PartOp::Items(taken)) = (call, op) {
-                *items = taken;
-            }
-            return Ok(false);
-        }
-    };
-    rounds::reply_when_settled(
-        caller.ctx,
-        caller.name,
-        render(answer, caller.flags.is_resp3())?,
-        served.replicas,
-    );
-    Ok(true)
-}
-
-fn make_slowly(caller: &Caller, call: Call, render: Render, mut known: Option<Arc<Manifest>>) -> Result<()> {
-    let (ctx, key, resp3) = (caller.ctx, &*caller.key, caller.flags.is_resp3());
-    if caller.is_home() {
-        let store = || match call {
-            Call::Plan { .. } | Call::Info => serve::look(ctx, key),
-            _ if call.is_read() => Key::new(ctx, key, false).counted(),
-            _ => Key::new(ctx, key, false),
-        };
-        let holding = serve::find(ctx, key, &mut store())?.holding;
-        if let Call::Plan { parts, id } = &call {
-            ctx.reply(&render(
-                split::plan(&view::read(ctx).topology, key, &holding, *parts, id.as_deref()),
-                resp3,
-            )?);
-            return Ok(());
-        }
-        if let Holding::Split(manifest) = holding {
-            known = rounds::may_show(ctx, key)?.then_some(manifest);
-        }
-    }
-    if !caller.flags.is_cluster() && caller.is_home_for(!call.is_read()) {
-        let inline = Inline::new(ctx);
-        let answer = inline.run(split::run(&inline, key, &mut known, &call, None))?;
-        rounds::reply_when_settled(ctx, key, render(answer, resp3)?, inline.replicas());
+    let &Caller { ctx, key, flags, .. } = caller;
+    if let Some(answer) = call.at_home(caller) {
+        ctx.reply(&render(answer?, flags.is_resp3)?);
         return Ok(());
     }
-    if call.is_gather() {
-        let key = Bytes::copy_from_slice(key);
-        return relay::defer_on_link(ctx, |link, _| async move {
-            render(link.gather(key, call, known).await?, resp3)
-        });
-    }
-    // With no sub-key to go by, the node's own part spares a hop and spreads a balancer's callers.
-    let view = cluster::view(ctx);
-    let shard = view.topology.node(&view.me).map(|me| me.primary.as_ref().unwrap_or(&me.id));
-    let own_slot = || {
-        view.topology
-            .ranges()
-            .iter()
-            .find(|range| Some(&view.topology.nodes[range.2].id) == shard)
-            .map(|range| range.0)
+    let is_write = call.effect().is_write();
+    let purpose = Purpose::Call {
+        is_write,
+        may_copy: max_age.is_some_and(|age| age > 0)
+            && !is_write
+            && matches!(call.sharing(), Sharing::Equal | Sharing::Joined),
+        access: if !C::IS_USE {
+            Access::Look
+        } else if is_write {
+            Access::Use
+        } else {
+            Access::Read
+        },
+        fits_part: &|manifest, slot| call.kind() == Some(&manifest.kind) && call.fits_part(manifest, slot),
     };
-    let near = caller.slot.or_else(own_slot);
-    let plans = matches!(call, Call::Stock { .. } | Call::Split(_) | Call::Plan { .. } | Call::Info)
-        || (known.is_none() && call.creates().is_some());
-    let key = key.to_vec();
-    relay::defer(ctx, |net| async move {
-        if plans {
-            relay::refresh_topology().await;
+    let mut route = route(caller, purpose)?;
+    loop {
+        route = match route {
+            Route::Part(manifest, slot) => {
+                let other_name = (caller.slot != Some(slot)).then(|| sub_key(key, slot));
+                let name = other_name.as_deref().unwrap_or(caller.name);
+                // A standalone server has counted the look at the manifest as the caller's read.
+                let access = if is_write {
+                    Access::Write
+                } else if flags.is_cluster {
+                    Access::Read
+                } else {
+                    Access::Use
+                };
+                let Served { reply, replicas } =
+                    call.on_part(&Site::new(ctx, &manifest, key, name, slot)?, access)?;
+                if let Some(reply) = reply {
+                    rounds::reply_when_settled(ctx, name, render(reply, flags.is_resp3)?, replicas);
+                    return Ok(());
+                }
+                onward(caller, Some(manifest))
+            }
+            Route::Copy => return from_copy(caller, call, max_age, render),
+            Route::Here(known) => return here(caller, call, known, render),
+            Route::Relay(known) => return by_relay(caller, call, known, render),
+        };
+    }
+}
+
+fn from_copy<C: Make>(
+    caller: &Caller,
+    call: C,
+    max_age: Option<Micros>,
+    render: Render<C::Reply>,
+) -> Result<()> {
+    let resp3 = caller.flags.is_resp3;
+    let topic = if resp3 { Topic::CallInResp3 } else { Topic::CallInResp2 };
+    // One call has several forms of reply, as with and without scores. The address of `render` tells them apart.
+    let words: [&[u8]; 3] = [C::NAME.as_bytes(), &(render as usize).to_le_bytes(), &wire::encode(&call)];
+    let name = CopyName::new(caller.db, caller.key, topic, &words);
+    holder::reply(caller.ctx, &name, max_age, resp3, || Subject::call(call.clone(), render, resp3))
+}
+
+#[inline(never)]
+fn here<C: Make>(
+    &Caller { ctx, key, flags, .. }: &Caller,
+    call: C,
+    known: Option<Arc<Manifest>>,
+    render: Render<C::Reply>,
+) -> Result<()> {
+    let inline = Inline::new(ctx);
+    let (answer, replicas) = inline.run(ctx, key, call.run(&mut Job::new(&inline, key, known, None)))?;
+    let reply = render(answer, flags.is_resp3).inspect_err(|error| ctx.engine.monitor.note(key, error))?;
+    rounds::reply_when_settled(ctx, key, reply, replicas);
+    Ok(())
+}
+
+#[inline(never)]
+fn by_relay<C: Make>(
+    caller: &Caller,
+    call: C,
+    known: Option<Arc<Manifest>>,
+    render: Render<C::Reply>,
+) -> Result<()> {
+    let (ctx, resp3, view) = (caller.ctx, caller.flags.is_resp3, cluster::view(caller.ctx));
+    // With no sub-key to go by, the node's own part spares a hop and spreads a balancer's callers.
+    let near = caller.slot.or_else(|| view.slot_of_own_shard());
+    let may_create = known.is_none() && call.creates(1).unwrap_or(false);
+    let fresh_view = (C::PLANS || may_create).then(|| jobs::fresh_view(ctx));
+    jobs::defer(ctx, &view, caller.key, IfAlone::Finish, |relay, key| async move {
+        if let Some(fresh_view) = fresh_view {
+            fresh_view.await;
         }
-        render(split::run(&net, &key, &mut known, &call, near).await?, resp3)
+        render(relay.call(key, call, known, near).await?, resp3)
     })
 }

@@ -1,165 +1,138 @@
 //! Commands on the key itself: `GET`, `SET`, `READ`, `WRITE`, `DEL`, `EXPIRE` and `PERSIST`.
 
 use bytes::Bytes;
-use hotsplit::net::Net;
-use hotsplit::values;
-use hotsplit::wire::{Content, Grant, Query, Reply, Request, Response, Write};
-use hotsplit::{Error, Result};
+use hotsplit_core::wire::{Change, Lease, ReadQuery, Reply, Terms, ValueQuery, Write, Written};
+use hotsplit_core::{Error, ErrorExt, Result, split};
 
 use super::args::{Args, syntax_error};
-use super::{Caller, access, loading};
-use crate::node::holder::{self, Name, Subject, Topic};
-use crate::node::inline::Inline;
-use crate::node::{inner, loads, relay, rounds, serve};
-use crate::server::{Key, Word};
-use crate::stored::{Shape, Store, manifest};
-
-/// The options of `SET` whose reply tells something of the old value.
-const READING_OPTIONS: [&str; 5] = ["GET", "IFEQ", "IFNE", "IFDEQ", "IFDNE"];
-
-fn open<'a>(caller: &'a Caller) -> Key<'a> {
-    match caller.slot {
-        None => Key::declared(caller.ctx, caller.name, false),
-        Some(_) => Key::new(caller.ctx, &caller.key, false),
-    }
-}
+use super::caller::Caller;
+use super::route::{Purpose, Route, onward, route};
+use super::{access, loading};
+use crate::engine::holder::{self, CopyName, Subject, Topic};
+use crate::engine::inline::Inline;
+use crate::engine::jobs::{self, IfAlone};
+use crate::engine::serve::{self, Serve};
+use crate::engine::{cluster, inner, rounds};
+use crate::ports::{Access, Shape};
+use crate::state::MAX_TURN_MS;
+use crate::stored::manifest;
 
 /// Replies with what home has just read: now, or when the key's round has ended.
 fn reply_at_home(caller: &Caller, reply: Reply) -> Result<()> {
-    rounds::may_show(caller.ctx, &caller.key)?;
-    rounds::reply_when_settled(caller.ctx, &caller.key, reply, 0);
+    rounds::may_show(caller.ctx, caller.key)?;
+    rounds::reply_when_settled(caller.ctx, caller.key, reply, 0);
     Ok(())
 }
 
 #[inline]
 pub fn get(caller: &Caller, args: Args) -> Result<()> {
-    let (ctx, key) = (caller.ctx, &*caller.key);
+    let &Caller { ctx, key, .. } = caller;
     let (mut load_ms, mut wants_ticket, mut to_renew) = (None, false, None);
     let max_age = args.read_options(|args| {
         Ok(args.flag("TICKET", &mut wants_ticket)
-            || args.option("LOAD", 1..=loads::MAX_TURN_MS, &mut load_ms)?
+            || args.option("LOAD", 1..=MAX_TURN_MS, &mut load_ms)?
             || args.option("RENEW", 1..=u64::MAX, &mut to_renew)?)
     })?;
-    match (load_ms, to_renew) {
-        (Some(load_ms), None) => return loading::get_or_load(caller, max_age, load_ms, wants_ticket),
-        (Some(load_ms), Some(ticket)) if !wants_ticket => return loading::renew(caller, ticket, load_ms),
-        (_, Some(_)) => return Err(syntax_error()),
-        _ if wants_ticket => return Err(syntax_error()),
-        _ if !caller.is_home() => {
-            return holder::reply(ctx, &Name::new(caller.db, key, Topic::Value, []), max_age, false, || {
-                Subject::Leased(Query::Value)
-            });
-        }
-        _ => {}
+    match (load_ms, to_renew, wants_ticket) {
+        (None, None, false) => {}
+        (Some(load_ms), None, _) => return loading::get_or_load(caller, max_age, load_ms, wants_ticket),
+        (Some(load_ms), Some(ticket), false) => return loading::renew(caller, ticket, load_ms),
+        _ => return Err(syntax_error()),
     }
-    if caller.flags.is_cluster() && !rounds::may_show(ctx, key)? {
-        return reply_at_home(caller, serve::value(&mut open(caller).untouched()));
+    if let Route::Copy = route(caller, Purpose::Read { may_copy: true })? {
+        let name = CopyName::new(caller.db, key, Topic::Value, &[]);
+        return holder::reply(ctx, &name, max_age, false, || Subject::leased(ValueQuery));
     }
-    let mut store = open(caller).counted();
+    if caller.flags.is_cluster && !rounds::may_show(ctx, key)? {
+        return reply_at_home(caller, serve::value(&mut *ctx.open(key, Access::Look)));
+    }
+    let mut store = ctx.open(key, Access::Read);
     if store.shape() == Shape::String {
         return store.reply_text();
     }
-    reply_at_home(caller, serve::value(&mut store))
+    reply_at_home(caller, serve::value(&mut *store))
 }
 
-fn borrowed(words: &[Word]) -> impl Iterator<Item = &[u8]> {
-    words.iter().map(|word| &**word)
-}
-
-fn owned(words: &[Word]) -> Vec<Bytes> {
-    words.iter().map(Word::bytes).collect()
+fn owned(words: &[&[u8]]) -> Vec<Bytes> {
+    words.iter().map(|word| Bytes::copy_from_slice(word)).collect()
 }
 
 pub fn read(caller: &Caller, mut args: Args) -> Result<()> {
-    let (ctx, key, resp3) = (caller.ctx, &*caller.key, caller.flags.is_resp3());
+    let (ctx, key, resp3) = (caller.ctx, caller.key, caller.flags.is_resp3);
     let mut max_age = None;
     args.max_age(&mut max_age)?;
     let words = args.rest();
-    let name = Name::new(caller.db, key, if resp3 { Topic::Resp3 } else { Topic::Resp2 }, borrowed(words));
-    let query = || Query::Read { words: owned(words), resp3 };
-    let is_repeatable = access::require_inner_read(caller, name.as_bytes(), borrowed(words))?;
-    if caller.is_home() {
-        return reply_at_home(caller, serve::read(ctx, &inner::with_key(key, borrowed(words)), resp3)?);
-    }
-    if is_repeatable {
-        return holder::reply(ctx, &name, max_age, resp3, || Subject::Leased(query()));
-    }
-    let (key, request) =
-        (key.to_vec(), Request::Lease { query: query(), holder: None, token: None, max_bytes: 0 });
-    relay::defer(ctx, |net| async move {
-        match net.insist(&key, &request).await? {
-            Response::Grant(Grant { content: Some(Content::Reply(reply)), .. }) => Ok(reply),
-            _ => Err(Error::unexpected()),
+    let name =
+        CopyName::new(caller.db, key, if resp3 { Topic::ReadInResp3 } else { Topic::ReadInResp2 }, words);
+    let query = || ReadQuery { words: owned(words), resp3 };
+    let may_copy = access::require_inner_read(caller, name.as_bytes(), words)?;
+    match route(caller, Purpose::Read { may_copy })? {
+        Route::Here(_) | Route::Part(..) => {
+            reply_at_home(caller, serve::read(ctx, &inner::with_key(key, words), resp3)?)
         }
-    })
+        Route::Copy => holder::reply(ctx, &name, max_age, resp3, || Subject::leased(query())),
+        Route::Relay(_) => {
+            let request = Lease(Terms::default(), query());
+            jobs::defer(ctx, &cluster::view(ctx), key, IfAlone::Finish, |relay, key| async move {
+                relay.network.net(None).ask(&key, &request).await?.content.ok_or_else(Error::malformed)
+            })
+        }
+    }
 }
 
 pub fn set(caller: &Caller, args: Args) -> Result<()> {
     let (words, ticket) = match args.rest() {
-        [words @ .., keyword, _] if !words.is_empty() && keyword.is("TICKET") => {
-            (words, Some(Args::new(&args.rest()[words.len() + 1..]).within("TICKET", 1..=u64::MAX)?))
+        [words @ .., keyword, ticket] if !words.is_empty() && keyword.eq_ignore_ascii_case(b"TICKET") => {
+            (words, Some(Args::new(&[ticket]).within("TICKET", 1..=u64::MAX)?))
         }
         words => (words, None),
     };
-    apply(caller, Write::Set { words: owned(words), ticket })
+    apply(caller, Change::Set { words: owned(words), ticket })
 }
 
 pub fn write(caller: &Caller, args: Args) -> Result<()> {
-    apply(caller, Write::Command { words: owned(args.rest()) })
+    apply(caller, Change::Command { words: owned(args.rest()) })
 }
 
 pub fn del(caller: &Caller, _: Args) -> Result<()> {
-    apply(caller, Write::Del)
+    apply(caller, Change::Del)
 }
 
 pub fn expire(caller: &Caller, mut args: Args) -> Result<()> {
     let ttl_s = args.integer()?;
     manifest::expiry(caller.ctx.unix_ms(), ttl_s)?;
-    apply(caller, Write::Expire(Some(ttl_s)))
+    apply(caller, Change::Expire(Some(ttl_s)))
 }
 
 pub fn persist(caller: &Caller, _: Args) -> Result<()> {
-    apply(caller, Write::Expire(None))
+    apply(caller, Change::Expire(None))
 }
 
-fn is_reading_option(word: &[u8]) -> bool {
-    // The server reads an option only up to its first NUL.
-    let option = word.split(|&byte| byte == 0).next().unwrap_or_default();
-    READING_OPTIONS.iter().any(|reading| option.eq_ignore_ascii_case(reading.as_bytes()))
-}
-
-/// What a write needs beyond the permission for its own command.
-pub fn check_write(caller: &Caller, write: &Write) -> Result<()> {
-    match write {
-        Write::Set { words, .. } if words.iter().skip(1).any(|word| is_reading_option(word)) => {
-            access::require_words(caller, &[b"SET", &caller.key, b"", b"GET"])
-        }
-        Write::Command { words } => {
-            let whole = inner::with_key(&caller.key, words.iter().map(|word| &**word));
-            inner::check(caller.ctx, &whole, true)?;
-            access::require_words(caller, &whole)
-        }
-        _ => Ok(()),
-    }
-}
-
-fn apply(caller: &Caller, write: Write) -> Result<()> {
-    let (ctx, key, resp3) = (caller.ctx, &*caller.key, caller.flags.is_resp3());
-    check_write(caller, &write)?;
-    if caller.is_home_for(true) {
-        let reply = match serve::write(ctx, key, &write, resp3)? {
-            Response::Reply(reply) => Some(reply),
-            _ if caller.flags.is_cluster() => None,
-            _ => {
+fn apply(caller: &Caller, change: Change) -> Result<()> {
+    access::require_change(caller, &change)?;
+    let (ctx, key, write) = (caller.ctx, caller.key, Write { change, resp3: caller.flags.is_resp3 });
+    let mut route = route(caller, Purpose::Write)?;
+    let reply = loop {
+        route = match route {
+            Route::Here(None) => match write.serve(ctx, key)?.reply.ok_or_else(Error::bug)? {
+                Written::Done(reply) => break reply,
+                Written::Split(manifest) => onward(caller, Some(manifest.0)),
+            },
+            Route::Here(Some(_)) => {
                 let inline = Inline::new(ctx);
-                Some(inline.run(values::write(&inline, key, write.clone(), resp3))?)
+                break inline.run(ctx, key, split::write(&inline, key, &write))?.0;
+            }
+            Route::Relay(_) | Route::Part(..) | Route::Copy => {
+                return jobs::defer(
+                    ctx,
+                    &cluster::view(ctx),
+                    key,
+                    IfAlone::Finish,
+                    |relay, key| async move { split::write(&*relay.network.net(None), &key, &write).await },
+                );
             }
         };
-        if let Some(reply) = reply {
-            rounds::reply_when_settled(ctx, key, reply, 0);
-            return Ok(());
-        }
-    }
-    let key = key.to_vec();
-    relay::defer(ctx, |net| async move { values::write(&net, &key, write, resp3).await })
+    };
+    rounds::reply_when_settled(ctx, key, reply, 0);
+    Ok(())
 }

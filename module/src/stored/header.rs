@@ -1,14 +1,31 @@
 //! The header that every part carries beside its data.
 
 use bytes::Bytes;
-use hotsplit::Result;
-use hotsplit::manifest::{Kind, Manifest, Part};
-use hotsplit::wire::Flow;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::{FORMAT, Shape, Store, board, counter, encode, newer_format, stock};
+use hotsplit_core::Result;
+use hotsplit_core::manifest::{Manifest, Part};
 
-pub const MAGIC: &[u8] = b"hotsplit";
+use super::{FORMAT, decode, encode, newer_format};
+
+const MAGIC: [u8; 8] = *b"hotsplit";
+/// In format 1, a kind that has no fields of its own ends its header with these.
+const NO_OWN_FIELDS: [u8; 5] = [0; 5];
+
+/// What has passed between one part and another, in running totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub peer: u64,
+    pub units_given: u64,
+    pub units_received: u64,
+    /// The number of the last parcel that the peer is known to have.
+    pub parcel_sent: u64,
+    pub parcel_received: u64,
+}
+
+/// A parcel as it is stored: its number, and its names with their data.
+type Outbox<T> = (u64, Vec<(T, T)>);
 
 /// The order and types of the fields, `Flow`'s included, are the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,9 +40,11 @@ pub struct Header {
     pub parcels: u64,
     /// Names packed in this epoch.
     pub moved: u64,
-    /// The encoded parcel that is on its way; empty for none.
+    /// The encoded [`Outbox`] that is on its way; empty for none.
     pub outbox: Bytes,
-    pub stock: stock::Books,
+    /// The rest of the bytes: the fields of the part's kind.
+    #[serde(skip)]
+    pub own: SmallVec<[u8; 48]>,
 }
 
 impl Header {
@@ -35,51 +54,52 @@ impl Header {
             generation: manifest.generation,
             born: manifest.revision,
             epoch: manifest.epoch,
+            own: SmallVec::from_slice(&NO_OWN_FIELDS),
             ..Self::default()
         }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        encode(&(MAGIC.first_chunk::<8>().copied().unwrap_or_default(), FORMAT, self))
+        let mut bytes = encode(&(MAGIC, FORMAT, self));
+        bytes.extend_from_slice(&self.own);
+        bytes
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Option<Self>> {
-        match bytes.strip_prefix(MAGIC) {
-            Some([FORMAT, body @ ..]) => Ok(postcard::from_bytes(body).ok()),
+    /// `None` if the bytes are no header.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Option<Self>> {
+        let whole = |(header, own): (Self, &[u8])| Self { own: SmallVec::from_slice(own), ..header };
+        match bytes.strip_prefix(&MAGIC) {
+            Some([FORMAT, body @ ..]) => Ok(postcard::take_from_bytes(body).ok().map(whole)),
             Some([format, ..]) if *format > FORMAT => Err(newer_format()),
             _ => Ok(None),
         }
     }
 
-    /// The header of whatever part is stored there, and its kind.
-    pub fn read(store: &mut impl Store) -> Result<Option<(Kind, Self)>> {
-        let (kind, header) = match store.shape() {
-            Shape::String => (Kind::Counter, counter::header(store).map(Self::from_bytes)),
-            Shape::Hash => (Kind::Stock, store.with_field(stock::HEADER_FIELD, Self::from_bytes)),
-            Shape::SortedSet => {
-                (Kind::Leaderboard, store.with_last_member(|last| Self::from_bytes(board::header(last))))
-            }
-            _ => return Ok(None),
-        };
-        Ok(header.transpose()?.flatten().map(|header| (kind, header)))
+    /// Only the id and the epoch, which is much the cheaper.
+    #[inline]
+    pub fn id_and_epoch(bytes: &[u8]) -> Option<(u64, u64)> {
+        let [FORMAT, body @ ..] = bytes.strip_prefix(&MAGIC)? else { return None };
+        postcard::from_bytes(body).ok().map(|[id, _, _, epoch]: [u64; 4]| (id, epoch))
     }
 
-    pub fn flow(&mut self, peer: Part) -> &mut Flow {
+    pub fn read_outbox(&self) -> Result<Option<Outbox<Bytes>>> {
+        (!self.outbox.is_empty()).then(|| decode(&self.outbox)).transpose()
+    }
+
+    pub fn is_in_outbox(&self, name: &[u8]) -> bool {
+        postcard::from_bytes::<Outbox<&[u8]>>(&self.outbox)
+            .is_ok_and(|(_, entries)| entries.iter().any(|entry| entry.0 == name))
+    }
+
+    pub fn flow_with(&self, peer: Part) -> Flow {
+        self.flows.iter().find(|flow| flow.peer == peer.id).copied().unwrap_or_default()
+    }
+
+    pub fn flow_mut(&mut self, peer: Part) -> &mut Flow {
         let index = self.flows.iter().position(|flow| flow.peer == peer.id).unwrap_or_else(|| {
             self.flows.push(Flow { peer: peer.id, ..Flow::default() });
             self.flows.len() - 1
         });
         &mut self.flows[index]
     }
-}
-
-/// Whether an increment needs no more of the header than its first fields, which is much the cheaper.
-pub fn is_settled_counter(store: &mut impl Store, manifest: &Manifest, slot: u16) -> bool {
-    let Some([FORMAT, body @ ..]) = counter::header(store).and_then(|header| header.strip_prefix(MAGIC))
-    else {
-        return false;
-    };
-    let is_current =
-        |[id, _, _, epoch]: [u64; 4]| epoch == manifest.epoch && manifest.parts.contains(&Part { slot, id });
-    manifest.kind == Kind::Counter && !manifest.moving && postcard::from_bytes(body).is_ok_and(is_current)
 }

@@ -2,19 +2,84 @@
 
 use std::sync::Arc;
 
-use hotsplit::manifest::{Kind, Manifest, Part};
-use hotsplit::wire::{Found, Holding, Reply, Response};
-use hotsplit::{Error, Result};
+use hotsplit_core::manifest::{Manifest, Part, Version};
+use hotsplit_core::wire::{Found, Holding, Refusal};
+use hotsplit_core::{Error, ErrorExt, Result};
+use serde::{Deserialize, Serialize};
 
 use super::header::Header;
-use super::part::{OpenPart, part_expiry};
-use super::{FORMAT, Shape, Store, board, counter, newer_format, parse};
+use super::part::{Layout, OpenPart, part_expiry};
+use super::{FORMAT, newer_format, parse};
+use crate::ports::{Shape, Store};
 
 const FORMAT_FIELD: &[u8] = b"hotsplit:format";
 const MANIFEST_FIELD: &[u8] = b"hotsplit:manifest";
 
+/// The JSON in [`MANIFEST_FIELD`]. The names and types of the fields are the stored format.
+#[derive(Serialize, Deserialize)]
+struct StoredManifest {
+    kind: String,
+    generation: u64,
+    revision: u64,
+    epoch: u64,
+    parts: Vec<StoredPart>,
+    next: Vec<StoredPart>,
+    moving: bool,
+    retired: Vec<StoredPart>,
+    merging: bool,
+    deleting: bool,
+    seed_units: u64,
+    limit: u64,
+    replicas: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPart {
+    slot: u16,
+    id: u64,
+}
+
+/// Converts a manifest from one form to the other. It names every field of both, so a field that is added
+/// to messages does not compile until someone has decided how it is stored.
+macro_rules! convert {
+    ($manifest:expr, $from:ident => $to:ident, $part:ident) => {{
+        let $from {
+            kind,
+            generation,
+            revision,
+            epoch,
+            parts,
+            next,
+            moving,
+            retired,
+            merging,
+            deleting,
+            seed_units,
+            limit,
+            replicas,
+        } = $manifest;
+        let [parts, next, retired] = [parts, next, retired]
+            .map(|list| list.into_iter().map(|part| $part { slot: part.slot, id: part.id }).collect());
+        $to {
+            kind,
+            generation,
+            revision,
+            epoch,
+            parts,
+            next,
+            moving,
+            retired,
+            merging,
+            deleting,
+            seed_units,
+            limit,
+            replicas,
+        }
+    }};
+}
+
 /// The key's manifest, if it is a split key.
-pub fn read(store: &mut impl Store) -> Result<Option<Arc<Manifest>>> {
+pub fn read(store: &mut dyn Store) -> Result<Option<Arc<Manifest>>> {
     if store.shape() != Shape::Hash {
         return Ok(None);
     }
@@ -23,12 +88,13 @@ pub fn read(store: &mut impl Store) -> Result<Option<Arc<Manifest>>> {
         Some(Some(FORMAT)) => {}
         Some(_) => return Err(newer_format()),
     }
-    let manifest = store.with_field(MANIFEST_FIELD, |json| serde_json::from_slice::<Manifest>(json).ok());
+    let manifest = store.with_field(MANIFEST_FIELD, |json| serde_json::from_slice(json).ok()).flatten();
+    let manifest = manifest.map(|stored| convert!(stored, StoredManifest => Manifest, Part));
     let damaged = || Error::invalid("the key's manifest is damaged: a plain DEL removes it");
-    manifest.flatten().filter(Manifest::is_sound).map(|manifest| Some(Arc::new(manifest))).ok_or_else(damaged)
+    manifest.filter(Manifest::is_sound).map(|manifest| Some(Arc::new(manifest))).ok_or_else(damaged)
 }
 
-pub fn find(store: &mut impl Store) -> Result<Found> {
+pub fn find(store: &mut dyn Store) -> Result<Found> {
     let holding = match (read(store)?, store.shape()) {
         (Some(manifest), _) => Holding::Split(manifest),
         (None, Shape::Missing) => Holding::Missing,
@@ -37,8 +103,9 @@ pub fn find(store: &mut impl Store) -> Result<Found> {
     Ok(Found { holding, expires_at: store.expires_at() })
 }
 
-fn write(store: &mut impl Store, manifest: &Manifest) -> Result<()> {
-    let json = serde_json::to_vec(manifest).map_err(Error::invalid)?;
+fn write(store: &mut dyn Store, manifest: &Manifest) -> Result<()> {
+    let json = serde_json::to_vec(&convert!(manifest.clone(), Manifest => StoredManifest, StoredPart))
+        .map_err(Error::invalid)?;
     store.set_field(FORMAT_FIELD, Some(FORMAT.to_string().as_bytes()));
     store.set_field(MANIFEST_FIELD, Some(&json));
     Ok(())
@@ -50,20 +117,20 @@ pub fn expiry(now_ms: i64, ttl_s: i64) -> Result<i64> {
     at.ok_or_else(|| Error::invalid("invalid expire time"))
 }
 
-/// Compare and swap. A repeat, or one that is late, finds another version and does nothing.
+/// Compare and swap. Returns what is there afterwards, or `None` if something other than `from` was there.
 pub fn swap(
-    store: &mut impl Store,
-    from: Option<(u64, u64)>,
+    store: &mut dyn Store,
+    from: Option<Version>,
     to: Option<&Manifest>,
     expires_at: Option<i64>,
-) -> Result<Response> {
+) -> Result<Option<Found>> {
     let present = match find(store)?.holding {
         Holding::Missing => None,
         Holding::Split(manifest) => Some(manifest),
-        Holding::Plain(_) => return Ok(Response::Stale),
+        Holding::Plain(_) => return Ok(None),
     };
     if present.as_ref().map(|manifest| manifest.version()) != from {
-        return Ok(Response::Stale);
+        return Ok(None);
     }
     match to {
         _ if to == present.as_deref() => {}
@@ -76,87 +143,63 @@ pub fn swap(
             }
         }
     }
-    find(store).map(Response::Found)
+    find(store).map(Some)
 }
 
 /// Replies as `EXPIRE` or `PERSIST` does.
-pub fn expire(store: &mut impl Store, generation: u64, at: Option<i64>) -> Result<Response> {
+pub fn expire(store: &mut dyn Store, generation: u64, at: Option<i64>) -> Result<Option<bool>> {
     if read(store)?.is_none_or(|manifest| manifest.generation != generation || manifest.deleting) {
-        return Ok(Response::Stale);
+        return Ok(None);
     }
     let is_change = at.is_some() || store.expires_at().is_some();
     store.set_expires_at(at);
-    Ok(Response::Reply(Reply::Integer(is_change.into())))
+    Ok(Some(is_change))
 }
 
-/// Makes a plain integer or sorted set the one part of a new split key, in one step, so that no
-/// plain write is lost. `home` is the part in the key's own slot.
-pub fn adopt<S: Store>(key: &mut S, sub_key: &mut S, home: Part, generation: u64) -> Result<Response> {
-    let Found { holding: Holding::Plain(redis_type), expires_at } = find(key)? else {
-        return Ok(Response::Stale);
-    };
-    let count = match key.shape() {
-        Shape::SortedSet => None,
-        Shape::String => {
-            let text = &*key.plain_text()?;
-            let count = parse::<i64>(text).filter(|count| count.to_string().as_bytes() == text);
-            Some(count.ok_or_else(|| Error::invalid("value is not an integer or out of range"))?)
-        }
-        _ => {
-            let hint = "only an integer or a sorted set splits; HOTSPLIT.READ spreads the reads of any type";
-            return Err(Error::WrongType(format!("the key is a plain {redis_type}: {hint}")));
-        }
-    };
-    let manifest = Manifest::new(
-        if count.is_some() { Kind::Counter } else { Kind::Leaderboard },
-        generation,
-        vec![home],
-    );
-    key.move_to(sub_key)?;
-    let header = Header::new(&manifest, home.id).to_bytes();
-    match count {
-        Some(count) => counter::write(sub_key, count.into(), &header),
-        None => board::add_sentinel(sub_key, &header),
-    }
+/// Makes a plain key the one part of a new split key, in one step, so that no plain write is lost. `home` is
+/// the part in the key's own slot. False if the key is not plain.
+pub fn adopt(
+    layouts: &[&dyn Layout],
+    key: &mut dyn Store,
+    sub_key: &mut dyn Store,
+    home: Part,
+    generation: u64,
+) -> Result<bool> {
+    let Found { holding: Holding::Plain(redis_type), expires_at } = find(key)? else { return Ok(false) };
+    let layout =
+        layouts.iter().find_map(|layout| layout.takes(key).map(|takes| takes.then_some(layout)).transpose());
+    let hint = "only an integer or a sorted set splits; HOTSPLIT.READ spreads the reads of any type";
+    let layout = layout
+        .unwrap_or_else(|| Err(Error::WrongType(format!("the key is a plain {redis_type}: {hint}"))))?;
+    let manifest = Manifest::new(layout.kind(), generation, vec![home]);
+    key.rename(&sub_key.vacate())?;
+    layout.adopt(sub_key, &Header::new(&manifest, home.id).to_bytes())?;
     sub_key.set_expires_at(part_expiry(expires_at));
-    swap(key, None, Some(&manifest), expires_at)
+    swap(key, None, Some(&manifest), expires_at).map(|_| true)
 }
 
-/// The reverse of [`adopt`].
-pub fn dissolve<S: Store>(
-    key: &mut S,
-    sub_key: &mut S,
-    version: (u64, u64),
+/// The reverse of [`adopt`], for the manifest that `key` holds.
+pub fn dissolve(
+    layout: &dyn Layout,
+    manifest: &Manifest,
+    key: &mut dyn Store,
+    sub_key: &mut dyn Store,
     home_slot: u16,
-) -> Result<Response> {
-    let Found { holding: Holding::Split(manifest), expires_at } = find(key)? else {
-        return Ok(Response::Stale);
-    };
-    if manifest.version() != version {
-        return Ok(Response::Stale);
-    }
-    if manifest.kind == Kind::Stock
-        || !manifest.merging
-        || manifest.all().len() != 1
-        || manifest.parts[0].slot != home_slot
-    {
+) -> Result<Result<(), Refusal>> {
+    if !manifest.merging || manifest.all().len() != 1 || manifest.parts[0].slot != home_slot {
         return Err(Error::invalid("the key is not down to its one part"));
     }
-    if let Err(refusal) = OpenPart::open(sub_key, &manifest, home_slot)? {
-        return Ok(refusal);
+    if let Err(refusal) = OpenPart::open(layout, sub_key, manifest, home_slot)? {
+        return Ok(Err(refusal));
     }
-    if manifest.kind == Kind::Counter {
-        let total = hotsplit::manifest::narrow_total(counter::value(sub_key)?)?;
-        sub_key.set_text(total.to_string().as_bytes());
-    } else {
-        board::remove_sentinel(sub_key);
-    }
+    let expires_at = key.expires_at();
+    layout.dissolve(sub_key)?;
     // While the slot is migrating, Redis refuses a rename unless both keys exist. So it overwrites the manifest.
     if sub_key.shape() == Shape::Missing {
         key.delete();
     } else {
-        sub_key.move_to(key)?;
+        sub_key.rename(&key.vacate())?;
         key.set_expires_at(expires_at);
     }
-    Ok(Response::Done)
+    Ok(Ok(()))
 }

@@ -1,57 +1,97 @@
-//! What all parts have in common: the fence, creation and deletion.
-//!
-//! A request may be lost, repeated or late. The header refuses one from an earlier epoch or for
-//! another part id, and every step leaves the same state when it is taken twice.
+//! Opening, creating and deleting a part of any kind.
 
-use hotsplit::manifest::{Kind, Manifest, Part};
-use hotsplit::wire::{Class, Cursor, Item, Outcome, PartOp, PartReply, Response, Step, Survey, Transit};
-use hotsplit::{Error, Result};
+use bytes::Bytes;
+use hotsplit_core::manifest::{Manifest, Part};
+use hotsplit_core::split::{Item, Outcome};
+use hotsplit_core::wire::{Birth, CreatePart, Refusal, Transit};
+use hotsplit_core::{Error, ErrorExt, Result};
 
-use super::header::{Header, is_settled_counter};
-use super::{Shape, Store, board, buyer, counter, parcel, stock};
+use super::header::Header;
+use crate::ports::{Shape, Store};
 
 /// Parts outlive their manifest by this much, so that a key is gone before it can look damaged.
 const GRACE_MS: i64 = 60_000;
-const MAX_SCAN_COUNT: u64 = 100_000;
 
 pub fn part_expiry(manifest_expiry: Option<i64>) -> Option<i64> {
     manifest_expiry.map(|at| at.clamp(0, i64::MAX / 2) + GRACE_MS)
 }
 
-/// What a part needs from outside its own key.
-pub trait World {
-    /// Unix time in milliseconds.
-    fn now_ms(&self) -> i64;
-    fn random(&mut self) -> u64;
-    /// Tells this process from any other, as scan positions mean nothing elsewhere.
-    fn process(&self) -> u64;
-    /// Whether the other parts' leased nets, all valid now, add up to less than `units`.
-    fn are_other_nets_below(&mut self, units: i128) -> bool;
-    /// The part's net went up, so the leases on it must be revoked before the reply.
-    fn net_rose(&mut self);
+/// How one kind of key stores a part.
+pub trait Layout: Sync {
+    /// The kind's name, as a manifest has it.
+    fn kind(&self) -> &'static str;
+
+    /// Whether a caller's write is acknowledged only once replicas have it.
+    fn waits_for_replicas(&self) -> bool {
+        false
+    }
+
+    /// `None` unless the store holds a part of this kind.
+    fn read_header(&self, store: &mut dyn Store) -> Result<Option<Header>>;
+
+    fn write_header(&self, store: &mut dyn Store, header: &[u8]) -> Result<()>;
+
+    /// Makes a missing key a part, with this share of the manifest's `seed_units`.
+    fn create(&self, store: &mut dyn Store, header: Header, units: u64);
+
+    /// Whether `HOTSPLIT.SPLIT` turns this plain key into this kind. An error if it is of the right Redis
+    /// type, but has the wrong content.
+    fn takes(&self, _: &mut dyn Store) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Makes a plain key that it [takes](Self::takes) a part.
+    fn adopt(&self, _: &mut dyn Store, _header: &[u8]) -> Result<()> {
+        Err(Error::bug())
+    }
+
+    /// Makes the one part of a key the plain key. An error changes nothing.
+    fn dissolve(&self, _: &mut dyn Store) -> Result<()> {
+        Err(Error::invalid("the key has no plain form"))
+    }
+
+    /// The size that `HOTSPLIT.INFO` gives, and the number of names in the part.
+    fn size(&self, part: &mut OpenPart) -> Result<(i128, u64)>;
+
+    /// For a move: about `count` of the part's names from `position` on, and the next position, or 0 at the end.
+    fn names(&self, part: &mut OpenPart, position: u64, count: u64) -> Result<(u64, Vec<Bytes>)>;
+
+    /// Takes a name out of the part, and returns its data.
+    fn take(&self, part: &mut OpenPart, name: &[u8]) -> Result<Option<Bytes>>;
+
+    /// Puts in what another part's [`Self::take`] gave.
+    fn put(&self, part: &mut OpenPart, name: &[u8], data: &[u8]) -> Result<()>;
 }
 
 /// A part that is the one which the manifest names.
-pub struct OpenPart<'a, S> {
-    pub store: &'a mut S,
+pub struct OpenPart<'a> {
+    pub layout: &'a dyn Layout,
+    pub store: &'a mut dyn Store,
     pub manifest: &'a Manifest,
     pub me: Part,
     pub header: Header,
-    pub is_header_changed: bool,
+    is_header_changed: bool,
 }
 
-impl<'a, S: Store> OpenPart<'a, S> {
+impl<'a> OpenPart<'a> {
     /// The part, or the refusal to send.
-    pub fn open(store: &'a mut S, manifest: &'a Manifest, slot: u16) -> Result<Result<Self, Response>> {
-        let Some((kind, header)) = Header::read(store)? else { return Ok(Err(Response::Lost)) };
+    #[inline]
+    pub fn open(
+        layout: &'a dyn Layout,
+        store: &'a mut dyn Store,
+        manifest: &'a Manifest,
+        slot: u16,
+    ) -> Result<Result<Self, Refusal>> {
+        let Some(header) = layout.read_header(store)? else { return Ok(Err(Refusal::Lost)) };
         let me = Part { slot, id: header.id };
-        if kind != manifest.kind || !(manifest.parts.contains(&me) || manifest.next.contains(&me)) {
-            return Ok(Err(Response::Lost));
+        if !manifest.parts.contains(&me) && !manifest.next.contains(&me) {
+            return Ok(Err(Refusal::Lost));
         }
+        // The epoch check: data may have moved since the caller read its manifest.
         if header.epoch > manifest.epoch {
-            return Ok(Err(Response::Stale));
+            return Ok(Err(Refusal::Stale));
         }
-        Ok(Ok(Self { store, manifest, me, header, is_header_changed: false }))
+        Ok(Ok(Self { layout, store, manifest, me, header, is_header_changed: false }))
     }
 
     pub fn header_mut(&mut self) -> &mut Header {
@@ -59,7 +99,9 @@ impl<'a, S: Store> OpenPart<'a, S> {
         &mut self.header
     }
 
-    fn enter_epoch(&mut self) {
+    /// From here on, the part refuses callers of an earlier epoch than this caller's.
+    #[inline]
+    pub fn enter_epoch(&mut self) {
         if self.header.epoch < self.manifest.epoch {
             let (epoch, live) = (self.manifest.epoch, self.manifest.live());
             let header = self.header_mut();
@@ -68,191 +110,88 @@ impl<'a, S: Store> OpenPart<'a, S> {
         }
     }
 
-    fn save(&mut self) -> Result<()> {
-        if !self.is_header_changed {
-            return Ok(());
+    /// Saves the header, and tells what is on its way to or from this part.
+    #[inline]
+    pub fn close(self) -> Result<Transit> {
+        if self.is_header_changed {
+            self.layout.write_header(self.store, &self.header.to_bytes())?;
         }
-        let header = self.header.to_bytes();
-        match self.manifest.kind {
-            Kind::Counter => {
-                let value = counter::value(self.store)?;
-                counter::write(self.store, value, &header);
-            }
-            Kind::Stock => self.store.set_field(stock::HEADER_FIELD, Some(&header)),
-            Kind::Leaderboard => board::replace_sentinel(self.store, Some(&header), None),
+        if !self.manifest.moving {
+            return Ok(Transit::default());
         }
-        Ok(())
+        let parcels =
+            self.header.flows.iter().map(|flow| (flow.peer, flow.parcel_sent, flow.parcel_received));
+        Ok(Transit { has_outbox: !self.header.outbox.is_empty(), parcels: parcels.collect() })
+    }
+
+    /// For a write that any part would take. One that a move is emptying does not.
+    pub fn require_target(&self) -> Result<()> {
+        match self.manifest.targets().contains(&self.me) {
+            true => Ok(()),
+            false => Err(Error::invalid("the request does not apply to this part")),
+        }
+    }
+
+    #[inline]
+    pub fn require_own<O>(&self, items: &[Item<O>]) -> Result<()> {
+        let is_own = |item: &Item<O>| {
+            self.manifest.source(&item.name) == self.me || self.manifest.target(&item.name) == self.me
+        };
+        if items.iter().all(is_own) {
+            Ok(())
+        } else {
+            Err(Error::invalid("the buyer or member belongs to another part"))
+        }
     }
 
     /// For a name that this part does not have: where to look, unless this part is the place for it.
-    pub fn elsewhere(&self, name: &[u8]) -> Option<Outcome> {
+    #[inline]
+    pub fn elsewhere<T>(&self, name: &[u8]) -> Option<Outcome<T>> {
         if !self.manifest.moving || self.manifest.target(name) == self.me {
             return None;
         }
-        Some(if parcel::is_in_outbox(&self.header, name) { Outcome::InTransit } else { Outcome::Moved })
-    }
-
-    fn items(&mut self, items: &[Item], world: &mut impl World) -> Result<Vec<Outcome>> {
-        let manifest = self.manifest;
-        let is_mine =
-            |item: &Item| manifest.source(&item.name) == self.me || manifest.target(&item.name) == self.me;
-        if !items.iter().all(|item| item.op.kind() == manifest.kind && is_mine(item)) {
-            return Err(Error::invalid("the buyer or member belongs to another part"));
-        }
-        Ok(match manifest.kind {
-            Kind::Stock => stock::serve(self, items, world)?,
-            _ => items.iter().map(|item| board::serve(self, item)).collect(),
-        })
-    }
-
-    fn survey(&mut self, now_ms: i64) -> Result<Survey> {
-        let books = &self.header.stock;
-        let (level, names) = match self.manifest.kind {
-            Kind::Counter => (counter::value(self.store)?, 0),
-            Kind::Stock => (books.units.into(), books.buyers),
-            Kind::Leaderboard => (board::len(self.store).into(), board::len(self.store)),
-        };
-        let moved = if self.header.epoch == self.manifest.epoch { self.header.moved } else { 0 };
-        let (raises, has_due_holds) = (books.raises, books.has_due_holds(now_ms));
-        Ok(Survey { level, names, moved, raises, has_due_holds, flows: self.header.flows.clone() })
-    }
-
-    fn run(&mut self, op: &PartOp, world: &mut impl World) -> Result<PartReply> {
-        let takes_new_data = self.manifest.targets().contains(&self.me);
-        Ok(match (op, self.manifest.kind) {
-            (PartOp::Incr(by), Kind::Counter) if takes_new_data => {
-                counter::add(self.store, *by, self.manifest.targets().len()).map(|()| PartReply::Done)?
-            }
-            (PartOp::Restock(units), Kind::Stock) if takes_new_data => {
-                stock::restock(self, *units, world).map(|()| PartReply::Done)?
-            }
-            (PartOp::Items(items), _) => PartReply::Outcomes(self.items(items, world)?),
-            (PartOp::Survey, _) => PartReply::Survey(self.survey(world.now_ms())?),
-            (PartOp::Window(window), Kind::Leaderboard) => {
-                PartReply::Rows(board::window(self.store, window)?)
-            }
-            (PartOp::Ranks { probes, reverse }, Kind::Leaderboard) => {
-                PartReply::Ranks(board::ranks(self.store, probes, *reverse)?)
-            }
-            (PartOp::Cut(from, to), Kind::Leaderboard) => {
-                PartReply::Number(board::cut(self.store, from, to)?)
-            }
-            (PartOp::Scan { position, count, pattern }, kind @ (Kind::Stock | Kind::Leaderboard)) => {
-                let count = (*count).clamp(1, MAX_SCAN_COUNT);
-                let (position, found) = match kind {
-                    Kind::Stock => buyer::scan(self.store, *position, count, world.now_ms())?,
-                    _ => board::scan(self.store, *position, count, pattern.as_deref())?,
-                };
-                PartReply::Scanned(Cursor { process: world.process(), position }, found)
-            }
-            (PartOp::Step(step), _) => self.step(step, world)?,
-            _ => return Err(does_not_apply()),
-        })
-    }
-
-    fn step(&mut self, step: &Step, world: &mut impl World) -> Result<PartReply> {
-        match (step, self.manifest.kind) {
-            (Step::Fence | Step::Room, _) => {}
-            (Step::Expiry(at), _) => self.store.set_expires_at(part_expiry(*at)),
-            (Step::Outlive(ttl_s), _) => {
-                let wanted = part_expiry(
-                    ttl_s.map(|ttl_s| super::manifest::expiry(world.now_ms(), ttl_s)).transpose()?,
-                );
-                if self.store.expires_at().is_some_and(|at| wanted.is_none_or(|wanted| wanted > at)) {
-                    self.store.set_expires_at(wanted);
-                }
-            }
-            (Step::Reap, Kind::Stock) => stock::reap(self, world.now_ms())?,
-            (Step::Give { to, units }, Kind::Stock) => {
-                return Ok(PartReply::Number(stock::give(self, *to, *units)));
-            }
-            (Step::Credit { from, total }, Kind::Stock) => stock::credit(self, *from, *total),
-            (Step::Pack(pack), _) => return parcel::pack(self, pack, world.process()),
-            (Step::Accept { from, parcel }, _) => parcel::accept(self, *from, parcel)?,
-            (Step::Clear { number }, _) => parcel::clear(self, *number)?,
-            _ => return Err(does_not_apply()),
-        }
-        Ok(PartReply::Done)
+        Some(if self.header.is_in_outbox(name) { Outcome::InTransit } else { Outcome::Moved })
     }
 }
 
-fn does_not_apply() -> Error {
-    Error::invalid("the request does not apply to this part")
+/// The header of whatever part is stored there.
+fn any_header(layouts: &[&dyn Layout], store: &mut dyn Store) -> Result<Option<Header>> {
+    layouts.iter().find_map(|layout| layout.read_header(store).transpose()).transpose()
 }
 
-/// Runs `op` on the part in `slot`, for a caller that goes by `manifest`.
-pub fn apply(
-    store: &mut impl Store,
+/// A repeat finds the part that it made, and gives the same id.
+pub fn create(
+    layouts: &[&dyn Layout],
+    layout: &dyn Layout,
+    store: &mut dyn Store,
     manifest: &Manifest,
-    slot: u16,
-    op: &PartOp,
-    world: &mut impl World,
-) -> Result<Response> {
-    let reply = match *op {
-        PartOp::Step(Step::Create { units, expires_at, replace }) => {
-            create(store, manifest, units, expires_at, replace, world)?
+    request: &CreatePart,
+    id: u64,
+) -> Result<Birth> {
+    let occupant = match any_header(layouts, store)? {
+        Some(header) if (header.generation, header.born) == manifest.version() => {
+            return Ok(Birth::Born(header.id));
         }
-        PartOp::Step(Step::Drop) => {
-            if let Some((_, header)) = Header::read(store)?
-                && header.generation == manifest.generation
-                && (manifest.deleting || manifest.retired.contains(&Part { slot, id: header.id }))
-            {
-                store.delete();
-            }
-            PartReply::Done
-        }
-        PartOp::Incr(by) if is_settled_counter(store, manifest, slot) => {
-            counter::add(store, by, manifest.parts.len()).map(|()| PartReply::Done)?
-        }
-        _ => {
-            let mut part = match OpenPart::open(store, manifest, slot)? {
-                Ok(part) => part,
-                Err(refusal) => return Ok(refusal),
-            };
-            if op.class() != Class::Read {
-                part.enter_epoch();
-            }
-            let reply = part.run(op, world);
-            part.save()?;
-            let Header { outbox, flows, .. } = part.header;
-            let transit = if manifest.moving {
-                Transit { has_outbox: !outbox.is_empty(), flows }
-            } else {
-                Transit::default()
-            };
-            return Ok(Response::Part(transit, reply?));
-        }
-    };
-    Ok(Response::Part(Transit::default(), reply))
-}
-
-fn create(
-    store: &mut impl Store,
-    manifest: &Manifest,
-    units: u64,
-    expires_at: Option<i64>,
-    replace: Option<u64>,
-    world: &mut impl World,
-) -> Result<PartReply> {
-    let occupant = match Header::read(store)? {
-        Some((_, header)) if (header.generation, header.born) == manifest.version() => {
-            return Ok(PartReply::Number(header.id));
-        }
-        Some((_, header)) => Some(header.id),
+        Some(header) => Some(header.id),
         None => (store.shape() != Shape::Missing).then_some(0),
     };
-    if let Some(id) = occupant.filter(|_| occupant != replace) {
-        return Ok(PartReply::Occupied(id));
+    if let Some(id) = occupant.filter(|_| occupant != request.replace) {
+        return Ok(Birth::Occupied(id));
     }
     store.delete();
-    let mut header = Header::new(manifest, world.random().max(1));
     // The manifest that lists it will be of the next epoch.
-    (header.epoch, header.stock.units) = (manifest.epoch + 1, units);
-    match manifest.kind {
-        Kind::Counter => counter::write(store, 0, &header.to_bytes()),
-        Kind::Stock => store.set_field(stock::HEADER_FIELD, Some(&header.to_bytes())),
-        Kind::Leaderboard => board::add_sentinel(store, &header.to_bytes()),
+    layout.create(store, Header { epoch: manifest.epoch + 1, ..Header::new(manifest, id) }, request.units);
+    store.set_expires_at(part_expiry(request.expires_at));
+    Ok(Birth::Born(id))
+}
+
+/// Deletes the part if the manifest has retired it, or is being deleted.
+pub fn delete(layouts: &[&dyn Layout], store: &mut dyn Store, manifest: &Manifest, slot: u16) -> Result<()> {
+    if let Some(header) = any_header(layouts, store)?
+        && header.generation == manifest.generation
+        && (manifest.deleting || manifest.retired.contains(&Part { slot, id: header.id }))
+    {
+        store.delete();
     }
-    store.set_expires_at(part_expiry(expires_at));
-    Ok(PartReply::Number(header.id))
+    Ok(())
 }

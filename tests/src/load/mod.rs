@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 use hotsplit::blocking::Client;
 use hotsplit::placement::sub_key;
 use hotsplit::{Error, Result};
+use hotsplit_core::ErrorExt;
 use parking_lot::Mutex;
 use rand::prelude::*;
 use redis::{FromRedisValue, Value};

@@ -1,10 +1,13 @@
-use std::sync::Arc;
-
 use hotsplit::blocking::Client;
-use hotsplit::wire::{self, Call, Creation, Item, ItemOp, PartOp, Query, Request, Revoke, View, Write};
+use hotsplit_core::kinds::stock::{ReleaseOrder, Restock};
+use hotsplit_core::split::{Inspect, Items};
+use hotsplit_core::wire::{
+    self, Addressee, Basis, Change, Lease, Record, Revoke, Swap, TakeTurn, ValueQuery, Write,
+};
 use hotsplit_tests::cli::show;
 use hotsplit_tests::load::{ALL_KEYS, Load};
-use hotsplit_tests::{Cli, Cluster, Server, Spec, assert_starts};
+use hotsplit_tests::messages::{manifest_of, send};
+use hotsplit_tests::{Cluster, Server, Spec, assert_starts};
 
 use crate::configured;
 
@@ -66,18 +69,6 @@ fn the_relay_says_what_it_needs_and_needs_no_more() {
     assert_eq!(cluster[0].say("HOTSPLIT.CHECK").matches("disagrees [lease-ms=400]").count(), 1);
 }
 
-fn send(cli: &mut Cli, name: &str, request: &Request) -> String {
-    let command = hotsplit::net::peer_command(name.as_bytes(), request);
-    show(
-        &cli.run(
-            &command
-                .args_iter()
-                .map(|word| if let redis::Arg::Simple(word) = word { word } else { b"" })
-                .collect::<Vec<_>>(),
-        ),
-    )
-}
-
 #[test]
 fn no_way_in_widens_a_users_access() {
     let cluster = configured("");
@@ -108,31 +99,23 @@ fn no_way_in_widens_a_users_access() {
     user("blind").expect("HOTSPLIT.SET secret x GET => -NOPERM...\n HOTSPLIT.WRITE secret GETDEL => -NOPERM...\n HOTSPLIT.SET other x => OK");
     user("divided").expect("HOTSPLIT.GET secret#hs{a} => -NOPERM...");
 
-    let manifest: Arc<hotsplit::manifest::Manifest> =
-        serde_json::from_str(&admin.text("HGET open:s hotsplit:manifest")).unwrap();
+    let manifest = manifest_of(&mut admin, "open:s");
     let part =
         String::from_utf8(hotsplit::placement::sub_key(b"open:s", manifest.source(b"ada").slot)).unwrap();
-    let release = vec![Item { name: "ada".into(), op: ItemOp::Release { order: "o".into() } }];
-    let forbidden = [
-        ("open:h", Request::Lease { query: Query::Value, holder: None, token: None, max_bytes: 9 }),
-        ("open:h", Request::Write { write: Write::Del, resp3: false }),
-        ("open:s", Request::Swap { from: Some(manifest.version()), to: None, ttl_s: None }),
-        (
-            "open:s",
-            Request::Call {
-                call: Call::Items { items: release.clone(), creation: Creation::default() },
-                max_age_ms: None,
-            },
-        ),
-        (&part, Request::Part(View::Leased(manifest.version()), PartOp::Items(release))),
-        (&part, Request::Part(View::Given(manifest.clone()), PartOp::Restock(5))),
-        ("secret#hs{a}", Request::Call { call: Call::Info, max_age_ms: None }),
-        ("secret#hs{a}", Request::Turn { load_ms: 1 }),
+    let release = Items::one("ada".into(), ReleaseOrder("o".into()), Default::default());
+    let (cli, home, node) = (&mut user("tagged"), &Addressee::Home, &Addressee::Node { max_age_ms: None });
+    let replies = [
+        send(cli, "open:h", home, &Lease(Default::default(), ValueQuery)),
+        send(cli, "open:h", home, &Write { change: Change::Del, resp3: false }),
+        send(cli, "open:s", home, &Swap { from: Some(manifest.version()), to: None, ttl_s: None }),
+        send(cli, "open:s", node, &release),
+        send(cli, &part, &Addressee::Part(Basis::Leased(manifest.version())), &release.items),
+        send(cli, &part, &Addressee::Part(Basis::Given(Record(manifest.clone()))), &Restock(5)),
+        send(cli, "secret#hs{a}", node, &Inspect),
+        send(cli, "secret#hs{a}", home, &TakeTurn { load_ms: 1, bell: None }),
     ];
-    forbidden
-        .iter()
-        .for_each(|(name, request)| assert_starts!(send(&mut user("tagged"), name, request), "-NOPERM"));
-    let revoke = wire::encode(&Revoke { holder: cluster[0].id(), keys: Vec::new() });
+    replies.iter().for_each(|reply| assert_starts!(show(reply), "-NOPERM"));
+    let revoke = wire::encode(&Revoke { holder: cluster[0].id(), ..Revoke::default() });
     assert_starts!(show(&user("tagged").run(&[&b"HOTSPLIT.PEER"[..], b"REVOKE", &revoke])), "-NOPERM");
     admin.expect("GET secret => s\n HGET open:h f => v\n HOTSPLIT.COUNT open:s => 8");
 

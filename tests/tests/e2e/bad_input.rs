@@ -1,8 +1,5 @@
-use std::sync::Arc;
-
-use hotsplit::manifest::{Kind, Manifest};
-use hotsplit::wire::{self, *};
 use hotsplit_tests::cli::show;
+use hotsplit_tests::messages::{Sample, manifest_of, samples};
 use hotsplit_tests::{Cli, Cluster, Server};
 use rand::prelude::*;
 
@@ -61,7 +58,7 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
          HOTSPLIT.MERGE stock => -WRONGTYPE a stock has no plain form...
          HOTSPLIT.MERGE value => -WRONGTYPE...
          HOTSPLIT.SPLIT missing => -ERR no such key
-         HOTSPLIT.PEER READ value nonsense => -ERR this side speaks hotsplit protocol 1, and the other does not
+         HOTSPLIT.PEER READ value nonsense => -ERR malformed peer message
          HOTSPLIT.PEER RENDER => -NOPERM...",
     );
     assert_eq!(digests(), before);
@@ -104,57 +101,11 @@ fn every_parser_survives_arbitrary_words() {
             words.push(any_name(&mut rng, key));
             words.extend((0..rng.random_range(0..6)).map(|_| junk(&mut rng)).collect::<Vec<_>>());
             let reply = show(&cli.run(&words));
-            assert!(!reply.starts_with("-UNKNOWN") && !reply.starts_with("-TRYAGAIN"), "{words:?}: {reply}");
+            // Junk can begin with the number of another protocol.
+            let is_passing = reply.starts_with("-TRYAGAIN") && !reply.contains("speaks hotsplit protocol");
+            assert!(!reply.starts_with("-UNKNOWN") && !is_passing, "{words:?}: {reply}");
         }
     }
-}
-
-fn messages(manifest: &Arc<Manifest>) -> Vec<Request> {
-    let (part, name) = (manifest.parts[0], bytes::Bytes::from("a"));
-    let row = Row { score: 5.0, member: name.clone() };
-    let parcel = Parcel { number: 1, entries: vec![(name.clone(), "5".into())] };
-    let items = |op| PartOp::Items(vec![Item { name: name.clone(), op }]);
-    let steps = [
-        Step::Create { units: 1, expires_at: Some(1 << 50), replace: Some(1) },
-        Step::Expiry(Some(1 << 50)),
-        Step::Outlive(Some(900)),
-        Step::Give { to: part, units: 1 },
-        Step::Credit { from: part, total: 1 },
-        Step::Pack(Pack::From(0)),
-        Step::Accept { from: part, parcel },
-        Step::Clear { number: 1 },
-        Step::Reap,
-    ];
-    let ops = [
-        PartOp::Incr(1),
-        PartOp::Survey,
-        PartOp::Cut(row.clone(), row.clone()),
-        PartOp::Window(Window { span: Span::all(true), pivot: Some(row), offset: -1, count: 3 }),
-        PartOp::Ranks { probes: vec![Probe { member: name.clone(), score: Some(1.0) }], reverse: true },
-        PartOp::Scan { position: 0, count: 5, pattern: None },
-        items(ItemOp::Claim { order: name.clone(), units: 1, hold_ms: Some(1) }),
-        items(ItemOp::Add { score: 1.0, flags: AddFlags::default() }),
-    ];
-    let lease = |query| Request::Lease { query, holder: Some("x".into()), token: None, max_bytes: 99 };
-    let call = |call| Request::Call { call, max_age_ms: Some(5) };
-    let others = [
-        lease(Query::Net(manifest.clone())),
-        lease(Query::Read { words: vec!["HGETALL".into()], resp3: true }),
-        Request::Turn { load_ms: 1 },
-        Request::Write { write: Write::Set { words: vec![name.clone()], ticket: None }, resp3: false },
-        Request::Expire { generation: manifest.generation, ttl_s: Some(900) },
-        Request::Swap { from: Some(manifest.version()), to: Some(manifest.clone()), ttl_s: None },
-        call(Call::Range(Span::all(false), Slice::Ranks(-9, 9))),
-        call(Call::Around { member: name.clone(), each_side: 2, reverse: true }),
-        call(Call::Scan { kind: Kind::Stock, cursor: 7, count: 7, pattern: None }),
-        call(Call::Ranks { members: vec![name.clone(); 3], reverse: true }),
-        call(Call::Split(Some(2))),
-    ];
-    ops.into_iter()
-        .chain(steps.map(PartOp::Step))
-        .map(|op| Request::Part(View::Given(manifest.clone()), op))
-        .chain(others)
-        .collect()
 }
 
 #[test]
@@ -165,10 +116,10 @@ fn every_peer_message_survives_arbitrary_bytes() {
         cli.ok("FLUSHALL");
         create_keys(&mut cli);
         let key = KEYS[rng.random_range(1..4)];
-        let manifest =
-            Arc::new(serde_json::from_str(&cli.text(&format!("HGET {key} hotsplit:manifest"))).unwrap());
-        for request in messages(&manifest) {
-            let mut bytes = wire::encode(&request);
+        // Some of them delete or merge the key, and would leave the rest nothing to work on.
+        let mut all = samples(&manifest_of(&mut cli, key));
+        all.shuffle(&mut rng);
+        for Sample { name: request, request: mut bytes, .. } in all.into_iter().take(30) {
             for _ in 0..rng.random_range(0..3) {
                 let at = rng.random_range(1..=bytes.len());
                 let largest_number = [[0xff; 9].as_slice(), &[1]].concat();

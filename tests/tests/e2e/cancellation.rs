@@ -97,7 +97,8 @@ fn hanging_up_takes_the_connections_own_secret_name() {
     let mut other = server.cli();
     let client_id = other.query("CLIENT ID");
     let hang_up = |name: &str| {
-        let message = hotsplit::wire::encode(&hotsplit::wire::HangUp { client_id, name: name.into() });
+        let message =
+            hotsplit_core::wire::encode(&hotsplit_core::wire::HangUp { client_id, name: name.into() });
         assert_eq!(server.cli().run(&[&b"HOTSPLIT.PEER"[..], b"HANGUP", &message]), redis::Value::Okay);
     };
     hang_up("hotsplit-writes-1");

@@ -112,7 +112,7 @@ async fn concurrent_calls_share_requests() {
 
 #[test]
 fn a_lost_reply_is_an_unknown_outcome_and_no_write_runs_twice() {
-    let (cluster, tap) = proxied(Spec::default());
+    let (mut cluster, tap) = proxied(Spec::default());
     let (client, mut cli) = (cluster.client(), cluster.cli());
     let (counter, stock) = (client.counter("n"), client.stock("s").limit(9));
     counter.incr(0).unwrap();
@@ -124,9 +124,10 @@ fn a_lost_reply_is_an_unknown_outcome_and_no_write_runs_twice() {
     tap.drop_next_reply_to("HOTSPLIT.GET");
     assert_eq!(client.get::<String>("k").unwrap(), "x");
 
-    // The relay's request to the part is the only one of these that passes a proxy.
+    // This node has no part, so its relay's request passes a proxy.
+    let partless = cluster.add_node();
     tap.drop_next_reply_to("WRITE");
-    assert!(cluster[cluster.owner("n")].say("HOTSPLIT.INCRBY n 1").starts_with("-UNKNOWN"));
+    assert!(cluster[partless].say("HOTSPLIT.ANY INCRBY n 1").starts_with("-UNKNOWN"));
     assert_eq!(counter.total(), Ok(Some(1)));
     tap.drop_next_reply_to("WRITE");
     assert!(matches!(counter.incr(10), Err(Error::Unknown(_))));

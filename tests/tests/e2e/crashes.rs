@@ -155,7 +155,8 @@ fn a_node_without_the_module_breaks_neither_writes_nor_the_clients_reads() {
     assert_eq!(cluster.stat("round_timeouts"), 0);
     let mut cli = cluster[(bare + 1) % 3].cli();
     assert!(cli.say("HOTSPLIT.CHECK").contains("has not loaded the hotsplit module"));
-    assert!(cli.say("HOTSPLIT.ANY INCRBY {k}n 1").contains("has not loaded the hotsplit module"));
+    let refusal = cli.say("HOTSPLIT.ANY INCRBY {k}n 1");
+    assert!(refusal.contains("has not loaded the hotsplit module"), "{refusal}");
     eventually("the refused counter is gone", || cluster.keys().len() == 2);
 }
 

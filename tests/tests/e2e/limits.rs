@@ -1,4 +1,7 @@
-use hotsplit::wire::{self, Call, Creation, Item, ItemOp, Request};
+use hotsplit_core::kinds::board::ReadRanks;
+use hotsplit_core::kinds::stock::ReleaseOrder;
+use hotsplit_core::split::{Item, Items};
+use hotsplit_core::wire::{Addressee, Message};
 use hotsplit_tests::cli::{Wire, show};
 use hotsplit_tests::{Cluster, Server, assert_starts, eventually};
 
@@ -92,12 +95,9 @@ fn large_names_and_batches_cost_no_more_than_their_size() {
     (0..40).for_each(|key| drop(cli.run(&[&b"HOTSPLIT.GET"[..], &[key; 1 << 20], b"LOAD", b"600000"])));
 
     cli.ok("HOTSPLIT.STOCK s 1");
-    let release = |order: u32| Item {
-        name: "ada".into(),
-        op: ItemOp::Release { order: format!("{order:0100}").into() },
-    };
-    let call = Call::Items { items: (0..10_001).map(release).collect(), creation: Creation::default() };
-    let message = wire::encode(&Request::Call { call, max_age_ms: None });
+    let release = |order: u32| Item { name: "ada".into(), op: ReleaseOrder(format!("{order:0100}").into()) };
+    let call = Items::new((0..10_001).map(release), Default::default());
+    let message = Message::new(&Addressee::Node { max_age_ms: None }, &call).bytes;
     assert!(
         show(&cli.run(&[&b"HOTSPLIT.PEER"[..], b"WRITE", b"s", &message]))
             .contains("a buyer can have at most 10000 orders")
@@ -110,8 +110,8 @@ fn large_names_and_batches_cost_no_more_than_their_size() {
     let part = cli.sub_keys("z").remove(0);
     assert!(cli.query::<u64>(&format!("MEMORY USAGE {part}")) < 5000);
 
-    let call = Call::Ranks { members: vec!["ada".into(); 129], reverse: false };
-    let message = wire::encode(&Request::Call { call, max_age_ms: None });
+    let call = ReadRanks { members: vec!["ada".into(); 129].into(), reverse: false };
+    let message = Message::new(&Addressee::Node { max_age_ms: None }, &call).bytes;
     assert!(
         show(&cli.run(&[&b"HOTSPLIT.PEER"[..], b"READ", b"z", &message]))
             .contains("a request takes at most 128 ranks")

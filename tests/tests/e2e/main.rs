@@ -20,6 +20,7 @@ mod permissions;
 mod placement;
 mod plain_writes;
 mod recipes;
+mod relay;
 mod reshards;
 mod resplits;
 mod server_features;

@@ -309,9 +309,7 @@ fn from_the_released_module_under_load() {
         upgrade(&mut cluster, index);
     }
     let errors = load.replace_callers(&cluster);
-    // Even with the same protocol, an old node refuses the calls that the Rust client has gained since.
-    let too_new = Error::Invalid("malformed peer message".into());
-    assert_only_passing(errors.iter().filter(|error| **error != too_new).map(Error::to_string));
+    assert_only_passing(errors.iter().map(Error::to_string));
 
     assert_eq!(check_stored(&cluster), expiries);
     let mut cli = cluster.cli();

@@ -1,4 +1,4 @@
-//! One key's writes that have not ended, and which of them may go.
+//! One key's writes that have not ended.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,11 +9,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use tokio::runtime::{self, Handle};
 
-use super::flight::{Flight, Flights};
-use super::{Order, Sender};
-
-/// For each group.
-const MAX_REQUESTS_IN_FLIGHT: usize = 8;
+use super::{Sender, Sequencer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -30,7 +26,9 @@ pub struct Batch<S: Sender> {
     /// Rises along the line. It is never used again, so a stranded flight cannot take a later batch for its own.
     pub number: u64,
     pub group: S::Group,
-    pub writes: Vec<S::Write>,
+    /// `None` until the first has come, and once they have been taken to be sent.
+    pub writes: Option<S::Writes>,
+    pub count: usize,
     pub is_whole: bool,
     /// Hashes of the names that it touches.
     pub names: SmallVec<[u64; 2]>,
@@ -70,7 +68,7 @@ impl<S: Sender> Line<S> {
         group: S::Group,
         is_whole: bool,
         earlier: Option<u64>,
-        order: &Order<S>,
+        order: &Sequencer<S>,
     ) -> Option<usize> {
         let ends_search = |batch: &Batch<S>| {
             batch.group == group || is_whole || batch.is_whole || earlier == Some(batch.number)
@@ -82,15 +80,21 @@ impl<S: Sender> Line<S> {
             State::Due => true,
             State::Closed => false,
         };
-        (is_open && batch.group == group && batch.writes.len() < S::max_writes_a_request(group))
-            .then_some(index)
+        (is_open && batch.group == group && batch.count < S::max_writes_a_request(group)).then_some(index)
     }
 
-    pub fn add_batch(&mut self, order: &Order<S>, group: S::Group, is_whole: bool, runtime: Handle) -> usize {
+    pub fn add_batch(
+        &mut self,
+        order: &Sequencer<S>,
+        group: S::Group,
+        is_whole: bool,
+        runtime: Handle,
+    ) -> usize {
         self.batches.push_back(Batch {
             number: order.next_number.fetch_add(1, Relaxed),
             group,
-            writes: Vec::with_capacity(1),
+            writes: None,
+            count: 0,
             is_whole,
             names: SmallVec::new(),
             follows: SmallVec::new(),
@@ -103,31 +107,6 @@ impl<S: Sender> Line<S> {
 
     pub fn follows_an_open_batch(&self, index: usize) -> bool {
         self.batches[index].follows.iter().any(|&number| self.index(number).is_some())
-    }
-
-    /// The batches that need wait no longer, of all or of just the newcomer.
-    /// The caller launches them once it has let go of the lock.
-    pub fn clear_for_takeoff(&mut self, sender: &Arc<S>, newcomer: Option<usize>) -> Flights<S> {
-        let (first, has_waited) = (newcomer.unwrap_or(0), newcomer.is_none());
-        // A write to the whole key goes alone, and nothing behind it goes before it.
-        let end =
-            self.batches.iter().position(|batch| batch.is_whole).map_or(self.batches.len(), |at| at.max(1));
-        let flying = self.batches.range(..end).filter(|batch| batch.state != State::Waiting);
-        let mut flying: SmallVec<[S::Group; 8]> = flying.map(|batch| batch.group).collect();
-        let mut flights = Flights::new();
-        for index in first..end {
-            let Batch { group, state: State::Waiting, number, .. } = self.batches[index] else { continue };
-            let others = flying.iter().filter(|other| **other == group).count();
-            if others < MAX_REQUESTS_IN_FLIGHT && !self.follows_an_open_batch(index) {
-                flying.push(group);
-                let batch = &mut self.batches[index];
-                batch.state =
-                    if has_waited && !sender.order().is_young(batch) { State::Closed } else { State::Due };
-                let flight = Flight::new(sender, &self.key, number);
-                flights.push((flight, batch.runtime.clone(), others + self.lingering > 0 || has_waited));
-            }
-        }
-        flights
     }
 
     pub fn remove(&mut self, index: usize) -> Option<Batch<S>> {

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::flight::Flight;
 use super::line::{Line, State};
-use super::{Sender, Table};
+use super::{Bucket, Sender};
 
 enum Progress<T> {
     /// With the caller's waker, once it has had to wait.
@@ -23,7 +23,7 @@ enum Progress<T> {
     Over,
 }
 
-pub struct Entry<S: Sender> {
+pub struct Started<S: Sender> {
     progress: Arc<Mutex<Progress<S::Reply>>>,
     group: S::Group,
     started: Instant,
@@ -53,7 +53,7 @@ impl<'a, S: Sender> Lone<'a, S> {
         let progress = Arc::new(Mutex::new(Progress::Own(send(name.clone(), started).boxed(), None)));
         table
             .lone
-            .insert(name, Entry { progress: progress.clone(), group, started, runtime: Handle::current() });
+            .insert(name, Started { progress: progress.clone(), group, started, runtime: Handle::current() });
         Some(Self { sender, key, progress })
     }
 
@@ -109,8 +109,8 @@ impl<S: Sender> Adopted<S> {
 }
 
 /// Takes the key's lone write out of the table. Unless it is over, it heads a new line.
-pub(super) fn adopt<S: Sender>(sender: &Arc<S>, table: &mut Table<S>, key: &[u8]) -> Option<Adopted<S>> {
-    let (key, Entry { progress, group, started, runtime }) = table.lone.remove_entry(key)?;
+pub(super) fn adopt<S: Sender>(sender: &Arc<S>, table: &mut Bucket<S>, key: &[u8]) -> Option<Adopted<S>> {
+    let (key, Started { progress, group, started, runtime }) = table.lone.remove_entry(key)?;
     let mut progress = progress.lock();
     let Progress::Own(write, caller) = std::mem::replace(&mut *progress, Progress::Over) else { return None };
     let (answer, reply) = oneshot::channel();

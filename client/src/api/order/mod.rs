@@ -27,11 +27,11 @@ const LOCKS: usize = 16;
 
 /// What a write can change.
 #[derive(Clone, Copy)]
-pub enum Touch<'a> {
+pub enum Touch {
     /// Anything in the key.
     Whole,
-    /// One buyer or member.
-    Name(&'a [u8]),
+    /// One buyer or member, from [`Sequencer::name`].
+    Name(u64),
     /// Only a sum, which comes out the same in any order.
     Sum,
 }
@@ -40,11 +40,12 @@ pub enum Touch<'a> {
 pub trait Sender: Sized + Send + Sync + 'static {
     /// Writes of one group can share a request. They all touch the whole key, or none does.
     type Group: Copy + PartialEq + Send;
-    type Write: Send;
+    /// The writes of one request.
+    type Writes: Send;
     /// What a [`Lone`] write returns.
     type Reply: Send;
 
-    fn order(&self) -> &Order<Self>;
+    fn order(&self) -> &Sequencer<Self>;
 
     /// A write to the key is given up, since its runtime stands still. It must not land after the next.
     fn abandon(&self, key: &[u8], runtime: tokio::runtime::Id);
@@ -55,31 +56,30 @@ pub trait Sender: Sized + Send + Sync + 'static {
     fn send(
         self: &Arc<Self>,
         key: &[u8],
-        group: Self::Group,
-        writes: Vec<Self::Write>,
+        writes: Self::Writes,
         started: Instant,
     ) -> impl Future<Output = ()> + Send;
 }
 
 /// A key is in at most one of these.
-struct Table<S: Sender> {
+struct Bucket<S: Sender> {
     lines: HashMap<Arc<[u8]>, Line<S>>,
-    lone: HashMap<Arc<[u8]>, lone::Entry<S>>,
+    lone: HashMap<Arc<[u8]>, lone::Started<S>>,
 }
 
-pub struct Order<S: Sender> {
-    tables: [Mutex<Table<S>>; LOCKS],
+pub struct Sequencer<S: Sender> {
+    tables: [Mutex<Bucket<S>>; LOCKS],
     hasher: foldhash::fast::RandomState,
     next_number: AtomicU64,
     /// The deadline of a batch, from its oldest write.
     timeout: Duration,
 }
 
-impl<S: Sender> Order<S> {
+impl<S: Sender> Sequencer<S> {
     pub fn new(timeout: Duration) -> Self {
         Self {
             tables: std::array::from_fn(|_| {
-                Mutex::new(Table { lines: HashMap::default(), lone: HashMap::default() })
+                Mutex::new(Bucket { lines: HashMap::default(), lone: HashMap::default() })
             }),
             hasher: Default::default(),
             next_number: AtomicU64::new(1),
@@ -92,14 +92,25 @@ impl<S: Sender> Order<S> {
         batch.started.elapsed() < self.timeout / 16
     }
 
-    fn table(&self, key: &[u8]) -> MutexGuard<'_, Table<S>> {
+    fn table(&self, key: &[u8]) -> MutexGuard<'_, Bucket<S>> {
         self.tables[self.hasher.hash_one(key) as usize % LOCKS].lock()
     }
 
-    /// Puts a write in its key's line. False if it may depend on another runtime, which may be standing still.
-    pub fn submit(sender: &Arc<S>, key: &[u8], group: S::Group, touch: Touch, write: S::Write) -> bool {
+    /// Two names with one hash are merely kept in order too.
+    pub fn name(&self, name: &[u8]) -> Touch {
+        Touch::Name(self.hasher.hash_one(name))
+    }
+
+    /// Puts a write in its key's line: `add` must add it to the writes of its request, or start those. False if it may depend on another runtime, which may be standing still.
+    pub fn submit(
+        sender: &Arc<S>,
+        key: &[u8],
+        group: S::Group,
+        touch: Touch,
+        add: impl FnOnce(&mut Option<S::Writes>),
+    ) -> bool {
         let (order, runtime) = (sender.order(), Handle::current());
-        let name = if let Touch::Name(name) = touch { Some(order.hasher.hash_one(name)) } else { None };
+        let name = if let Touch::Name(name) = touch { Some(name) } else { None };
         let mut table = order.table(key);
         while let Some(adopted) = lone::adopt(sender, &mut table, key) {
             drop(table);
@@ -125,7 +136,8 @@ impl<S: Sender> Order<S> {
         let joined = line.joinable(group, is_whole, earlier, order);
         let index = joined.unwrap_or_else(|| line.add_batch(order, group, is_whole, runtime));
         let batch = &mut line.batches[index];
-        batch.writes.push(write);
+        add(&mut batch.writes);
+        batch.count += 1;
         if let Some(name) = name.filter(|_| earlier != Some(batch.number)) {
             batch.names.push(name);
             line.latest.insert(name, batch.number);
@@ -153,17 +165,17 @@ mod tests {
     type Write = (usize, u8);
 
     struct Recorder {
-        order: Order<Self>,
+        order: Sequencer<Self>,
         rng: Mutex<StdRng>,
         requests: Mutex<Vec<Vec<Write>>>,
     }
 
     impl Sender for Recorder {
         type Group = u8;
-        type Write = Write;
+        type Writes = Vec<Write>;
         type Reply = ();
 
-        fn order(&self) -> &Order<Self> {
+        fn order(&self) -> &Sequencer<Self> {
             &self.order
         }
 
@@ -175,7 +187,7 @@ mod tests {
             8
         }
 
-        async fn send(self: &Arc<Self>, _: &[u8], _: u8, writes: Vec<Write>, _: Instant) {
+        async fn send(self: &Arc<Self>, _: &[u8], writes: Vec<Write>, _: Instant) {
             let delay = self.rng.lock().random_range(0..12);
             for _ in 0..delay {
                 tokio::task::yield_now().await;
@@ -189,7 +201,7 @@ mod tests {
         for seed in 0..200 {
             let rng = Mutex::new(StdRng::seed_from_u64(seed));
             let sender =
-                Arc::new(Recorder { order: Order::new(Duration::MAX), rng, requests: Mutex::default() });
+                Arc::new(Recorder { order: Sequencer::new(Duration::MAX), rng, requests: Mutex::default() });
             let mut unpolled = Vec::new();
             for place in 0..200 {
                 let [subject, group, pause] = [20, 3, 4].map(|most| sender.rng.lock().random_range(0..most));
@@ -198,18 +210,22 @@ mod tests {
                 let (group, touch) = match subject {
                     0 => (group, Touch::Whole),
                     1 => (3, Touch::Sum),
-                    _ => (4 + group, Touch::Name(&[subject])),
+                    _ => (4 + group, sender.order.name(&[subject])),
                 };
                 let write = (place, subject);
                 let send = |key: Arc<[u8]>, started| {
                     let sender = sender.clone();
-                    async move { sender.send(&key, group, vec![write], started).await }
+                    async move { sender.send(&key, vec![write], started).await }
                 };
                 match (subject == 0).then(|| Lone::start(&sender, b"key", group, send)).flatten() {
                     // Its caller is cancelled, or stops polling it.
                     Some(lone) if pause % 2 == 0 => _ = lone.reply().now_or_never(),
                     Some(lone) => unpolled.push(lone),
-                    None => _ = Order::submit(&sender, b"key", group, touch, write),
+                    None => {
+                        _ = Sequencer::submit(&sender, b"key", group, touch, |all| {
+                            all.get_or_insert_default().push(write)
+                        })
+                    }
                 }
                 if pause == 0 {
                     tokio::task::yield_now().await;

@@ -136,7 +136,7 @@ pub struct Plain {
 impl Plain {
     pub fn new(cluster: &Cluster) -> Self {
         let topology = cluster.topology();
-        let open = |node: &hotsplit::topology::Node| {
+        let open = |node: &hotsplit_core::topology::Node| {
             connect(format!("redis://{}", node.address), AsyncConnectionConfig::new())
         };
         Self {
