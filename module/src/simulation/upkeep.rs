@@ -1,0 +1,145 @@
+//! A split key that expires, loses a part, or comes back from a snapshot.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use futures_util::future::join3;
+use hotsplit_core::kinds::{counter, stock};
+use hotsplit_core::placement::{slot, sub_key};
+use hotsplit_core::{Error, Result};
+
+use super::app::{self, fair, repeat, words};
+use super::faults::{self, PLANNED, owner};
+use super::world::{KEY, LEASE, MS, below, chance, pick, servers, sleep, unix_ms};
+
+/// So many that no part runs short, and no unit moves.
+const UNITS: u64 = 1000;
+
+/// Adds each number to the key, as a bit, a buyer or a member. Returns each with the slot of its part.
+async fn add(kind: &str, numbers: Range<u64>) -> Vec<(u64, u16)> {
+    if kind == stock::KIND && numbers.start == 0 {
+        app::write(&format!("stock {UNITS} LIMIT {UNITS}")).await.unwrap();
+    } else if numbers.start == 0 {
+        app::write(if kind == counter::KIND { "incrby 0" } else { "zadd 0 0" }).await.unwrap();
+    }
+    let mut placed = Vec::new();
+    for number in numbers {
+        let part = words(app::read(&format!("plan ID {number}")).await.unwrap())[1].parse().unwrap();
+        let (verb, rest) = match kind {
+            counter::KIND => ("hotsplit.incrby", (1 << number).to_string()),
+            stock::KIND => ("hotsplit.claim", format!("{number} order")),
+            _ => ("hotsplit.zadd", format!("0 {number}")),
+        };
+        app::send(owner(part).id, verb, &sub_key(KEY, part), &rest, true).await.unwrap();
+        placed.push((number, part));
+    }
+    placed
+}
+
+/// The numbers that the key holds.
+async fn contents(kind: &str) -> Result<BTreeSet<u64>> {
+    let numbers = |words: Vec<String>| words.iter().map(|word| word.parse().unwrap()).collect();
+    Ok(match kind {
+        counter::KIND => {
+            let total: u64 = words(app::read("count").await?).concat().parse().unwrap_or(0);
+            (0..64).filter(|bit| total >> bit & 1 == 1).collect()
+        }
+        stock::KIND => numbers(app::scan("claims", 4).await?.into_iter().map(|row| row[0].clone()).collect()),
+        _ => numbers(words(app::read("zrange 0 -1").await?)),
+    })
+}
+
+/// The key is whole until its expiry and gone after it, and its parts expire a minute later.
+pub async fn expire(kind: &str) {
+    let all: BTreeSet<_> = add(kind, 0..8).await.into_iter().map(|(number, _)| number).collect();
+    let check_parts = async || {
+        app::settle().await;
+        let expiry = owner(slot(KEY)).keys.borrow()[KEY].expires_at;
+        for (name, part) in servers().flat_map(|server| server.keys.borrow().clone()) {
+            assert!(
+                name == KEY || part.expires_at == expiry.map(|at| at + 60_000),
+                "a part has another expiry"
+            );
+        }
+        assert_eq!(contents(kind).await.as_ref(), Ok(&all));
+    };
+    let change = async |verb: &str, rest: &str| match chance(0.5) {
+        true => fair(app::plain(verb, KEY, rest).await),
+        false => fair(app::write(&format!("{verb} {rest}")).await),
+    };
+    let change_any = async || {
+        _ = if chance(0.3) {
+            change("PERSIST", "").await
+        } else {
+            change("EXPIRE", &(100 + below(100)).to_string()).await
+        }
+    };
+    join3(
+        repeat(3, 100 * MS, change_any),
+        repeat(2, 100 * MS, app::split),
+        faults::keep_striking(PLANNED, LEASE),
+    )
+    .await;
+    check_parts().await;
+    if chance(0.3) {
+        app::plain("DEL", KEY, "").await.unwrap();
+    } else {
+        change("EXPIRE", "1").await.unwrap();
+        let expiry = owner(slot(KEY)).keys.borrow()[KEY].expires_at.unwrap();
+        while unix_ms() < expiry + 100 {
+            let (began, seen) = (unix_ms(), contents(kind).await.unwrap());
+            assert!(
+                if began > expiry { seen.is_empty() } else { seen == all || unix_ms() > expiry },
+                "{seen:?}"
+            );
+            sleep(below(200 * MS)).await;
+        }
+    }
+    app::settle().await;
+    assert_eq!(contents(kind).await, Ok(BTreeSet::new()));
+    app::check_no_part_is_left();
+}
+
+/// A part that is deleted, or that a snapshot lacks, gives an error until it is written off.
+pub async fn lose_a_part(kind: &str) {
+    let placed = add(kind, 0..12).await;
+    let (_, lost) = pick(&placed);
+    if lost == slot(KEY) || chance(0.5) {
+        app::plain("DEL", &sub_key(KEY, lost), "").await.unwrap();
+    } else {
+        faults::restore(&owner(lost), Default::default());
+    }
+    faults::roughen(0.04);
+    let is_reported = |error| matches!(error, Error::PartLost(_) | Error::TryAgain(_) | Error::Unknown(_));
+    repeat(4, 50 * MS, async || {
+        assert!(is_reported(contents(kind).await.unwrap_err()));
+        if kind == stock::KIND {
+            assert!(is_reported(
+                app::write(&format!("claim all order UNITS {}", UNITS - 12)).await.unwrap_err()
+            ));
+        }
+    })
+    .await;
+    faults::heal().await;
+    assert!(matches!(contents(kind).await, Err(Error::PartLost(_))));
+    let repaired = words(app::write("repair").await.unwrap());
+    assert_eq!((repaired.len(), &repaired[1]), (4, &lost.to_string()), "one row, for the lost part");
+    let kept = placed.iter().filter(|(_, part)| *part != lost).map(|(number, _)| *number);
+    assert_eq!(contents(kind).await, Ok(kept.collect()));
+}
+
+/// Only that server's later writes are lost. Nothing moves between parts after the snapshot: a part or
+/// manifest from before a move or a transfer of units is not detected.
+pub async fn restore_a_snapshot(kind: &str) {
+    let early = add(kind, 0..6).await;
+    let server = owner(pick(&early).1);
+    let snapshot = server.keys.borrow().clone();
+    let late = add(kind, 6..14).await;
+    faults::restore(&server, snapshot);
+    let kept = early.iter().chain(late.iter().filter(|(_, part)| owner(*part).id != server.id));
+    let kept: BTreeSet<_> = kept.map(|(number, _)| *number).collect();
+    assert_eq!(contents(kind).await.as_ref(), Ok(&kept));
+    if kind == stock::KIND {
+        assert_eq!(words(app::read("count").await.unwrap()), [(UNITS - kept.len() as u64).to_string()]);
+    }
+}
