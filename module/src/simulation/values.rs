@@ -1,15 +1,15 @@
 //! Reads and writes of a value, and whether one key with an expiry could have shown what they saw.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use futures_util::future::{join, join_all, join3};
 use hotsplit_core::placement::slot;
-use porcupine_rs::{Model, Operation};
 
 use super::app::{self, fair, is_refused, repeat};
 use super::chart::SERVERS;
 use super::faults::{self, FAILURES, Mishap};
-use super::world::{KEY, LEASE, MS, NEVER, below, chance, now, pick, sleep, unix_ms, world};
+use super::world::{KEY, LEASE, MS, NEVER, below, chance, now, pick, unix_ms, world};
 use crate::ports::Micros;
 use crate::stored::parse;
 
@@ -25,29 +25,39 @@ fn is_expired(value: Stamp, at: Micros) -> bool {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Register {
+struct Observed {
     began: Micros,
     ended: Micros,
     is_write: bool,
     value: Stamp,
 }
 
-impl Model for Register {
-    type State = Stamp;
-    type Op = Self;
-    type Metadata = ();
-
-    fn init() -> Stamp {
-        None
-    }
-
-    fn step(&state: &Stamp, op: &Self) -> (bool, Stamp) {
-        (op.is_write || op.value == state || (op.value.is_none() && is_expired(state, op.ended)), op.value)
-    }
+/// Whether the calls have an order that fits their times, and in which each read gives the latest value.
+/// A read that can come next and fits is never better left for later, so only changes are tried in turn.
+fn is_linearizable(
+    mut calls: Vec<Observed>,
+    state: Stamp,
+    tried: &mut BTreeSet<(Stamp, Vec<Micros>)>,
+) -> bool {
+    let first_end = loop {
+        let (count, first_end) = (calls.len(), calls.iter().map(|call| call.ended).min().unwrap_or(NEVER));
+        calls.retain(|call| call.is_write || call.value != state || call.began > first_end);
+        if calls.len() == count {
+            break first_end;
+        }
+    };
+    let is_change =
+        |call: &Observed| call.is_write || (call.value.is_none() && is_expired(state, call.ended));
+    let mut changes =
+        (0..calls.len()).filter(|&next| calls[next].began < first_end && is_change(&calls[next]));
+    let rest = |next: usize| [&calls[..next], &calls[next + 1..]].concat();
+    calls.iter().all(|call| call.is_write)
+        || (tried.insert((state, calls.iter().map(|call| call.began).collect()))
+            && changes.any(|next| is_linearizable(rest(next), calls[next].value, tried)))
 }
 
 #[derive(Default)]
-struct History(RefCell<Vec<Register>>);
+struct History(RefCell<Vec<Observed>>);
 
 impl History {
     async fn read(&self, server: usize) -> bool {
@@ -56,7 +66,7 @@ impl History {
         let value = stamp(&app::words(reply).concat());
         assert!(!is_expired(value, began), "{value:?} has outlived its expiry");
         if !faults::may_be_stale(began) {
-            self.0.borrow_mut().push(Register { began, ended: now(), is_write: false, value });
+            self.0.borrow_mut().push(Observed { began, ended: now(), is_write: false, value });
         }
         true
     }
@@ -82,7 +92,7 @@ impl History {
             // Copies follow a plain write within a lease at worst.
             let ended = if outcome.is_err() { NEVER } else { now() + u64::from(is_plain) * LEASE };
             let value = (!is_delete).then_some((last_ms, began));
-            self.0.borrow_mut().push(Register { began, ended, is_write: true, value });
+            self.0.borrow_mut().push(Observed { began, ended, is_write: true, value });
         }
         self.read_everywhere().await && outcome.is_ok()
     }
@@ -104,27 +114,18 @@ impl History {
     }
 
     fn check(&self) {
-        let mut ops = self.0.take();
+        let mut calls = self.0.take();
         // To readers, a loss is one more write, of the value that was kept.
         for loss in world().losses.borrow().iter() {
             let value = loss.kept.as_ref().map(|kept| stamp(&parse::<String>(&kept.text).unwrap()));
-            ops.extend(value.map(|value| Register {
+            calls.extend(value.map(|value| Observed {
                 began: loss.at,
                 ended: loss.at + LEASE,
                 is_write: true,
                 value,
             }));
         }
-        let operation = |&op: &Register| Operation::<Register> {
-            client_id: None,
-            call_time: op.began as i64,
-            return_time: op.ended as i64,
-            op,
-            metadata: None,
-        };
-        ops.sort_by_key(|op| op.began);
-        let is_linearizable = porcupine_rs::check_operations(&ops.iter().map(operation).collect::<Vec<_>>());
-        assert!(is_linearizable, "the reads are not linearizable");
+        assert!(is_linearizable(calls, None, &mut BTreeSet::new()), "the reads are not linearizable");
     }
 }
 
@@ -140,6 +141,5 @@ pub async fn read_and_write() {
     .await;
     faults::heal().await;
     assert!(history.read_everywhere().await && history.write().await, "a call fails with no fault left");
-    sleep(LEASE).await;
     history.check();
 }
