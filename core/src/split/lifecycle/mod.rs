@@ -40,7 +40,17 @@ pub fn draft(net: &dyn Net, key: &[u8], kind: &str, creation: Creation) -> Resul
 pub async fn create(net: &dyn Net, key: &[u8], manifest: Manifest, creation: Creation) -> Result<Found> {
     let manifest = Arc::new(manifest);
     let request = Swap { from: None, to: Some(Record(manifest.clone())), ttl_s: creation.ttl_s };
-    let Some(found) = net.ask(key, &request).await? else { return net.find(key).await };
+    let found = loop {
+        if let Some(found) = net.ask(key, &request).await? {
+            break found;
+        }
+        // What was in the way may be gone by now: deleted, or taken back by a failover.
+        let found = net.find(key).await?;
+        if found.holding != Holding::Missing {
+            return Ok(found);
+        }
+        net.back_off(0).await?;
+    };
     match proceed(net, key, found, true, Manifest::is_usable).await {
         Err(refusal @ (Error::Refused(_) | Error::Invalid(_) | Error::ModuleMissing(_))) => {
             let undone = Manifest { deleting: true, ..(*manifest).clone() };
