@@ -180,6 +180,7 @@ pub fn count_step(id: usize) {
     let steps = world().steps_to_crash.get();
     world().steps_to_crash.set(steps.and_then(|steps| steps.checked_sub(1)));
     if steps == Some(0) {
+        world().has_crashed_at_step.set(true);
         server(id).crash();
         tokio::spawn(recover(id));
     }

@@ -50,7 +50,7 @@ fn crash_at_every_step(scenario: impl AsyncFn(u64)) {
         let has_crashed = |&step: &u64| {
             run(seed, async {
                 scenario(step).await;
-                world().steps_to_crash.get().is_none()
+                world().has_crashed_at_step.get()
             })
         };
         assert!((0..).take_while(has_crashed).count() > 0, "no relay took a step");
@@ -109,14 +109,13 @@ fn parts_follow_their_key_and_a_lost_one_is_reported() {
 }
 
 #[test]
-fn a_stock_survives_a_crash_at_every_step() {
+fn a_change_survives_a_crash_at_every_step() {
+    for line in ["expire 100", "expire 300", "persist"] {
+        crash_at_every_step(async |step| upkeep::crash_during(line, step).await);
+    }
     for change in ["create", "transfer", "split", "delete"] {
         crash_at_every_step(async |step| sale::crash_during(change, step).await);
     }
-}
-
-#[test]
-fn a_counter_or_leaderboard_survives_a_crash_at_every_step() {
     for kind in [counter::KIND, board::KIND] {
         for change in ["create", "adopt", "split", "merge", "delete"] {
             crash_at_every_step(async |step| tally::crash_during(kind, change, step).await);

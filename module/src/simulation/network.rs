@@ -76,6 +76,9 @@ async fn exchange(
     let (from, text) = (from.map(|from| from.0), || words.join(&b' ').escape_ascii().to_string());
     trace(|| format!("{from:?} to {to} at {sent}: {} => {reply:?}", text()));
     assert_ne!(reply, Some(Error::bug().into()), "{}", text());
+    if reply.is_none() {
+        world().last_silence.set(now());
+    }
     reply.ok_or(Silence::NoReply)
 }
 

@@ -113,8 +113,8 @@ impl Sale {
         let mut ruling = self.claim(id, is_hold).await;
         if ruling.is_err() {
             ruling = self.claim(id, is_hold).await;
-        } else if ruling.as_deref() != Ok("GRANTED") && world().roughness.get() == 0.0 {
-            // On a rough network, a copy of the claim that was given up may yet be granted.
+        } else if ruling.as_deref() != Ok("GRANTED") && world().last_silence.get() < id {
+            // A refusal stores nothing, so it is final only if no earlier attempt can still be granted.
             self.update(id, |order| order.free_at = now());
         }
         if is_hold && chance(0.5) {
@@ -209,7 +209,7 @@ pub async fn crash_during(change: &str, step: u64) {
     let sale = Sale { units: 6, ..Sale::default() };
     if change != "create" {
         app::write(&format!("stock 6 LIMIT {LIMIT}")).await.unwrap();
-        repeat(2, MS, async || _ = sale.claim(sale.order(below(BUYERS), 1), false).await).await;
+        repeat(2, MS, async || _ = sale.claim(sale.order(below(BUYERS - 1), 1), false).await).await;
     }
     world().steps_to_crash.set(Some(step));
     match change {
@@ -218,7 +218,7 @@ pub async fn crash_during(change: &str, step: u64) {
         "split" => _ = fair(app::write(&format!("split PARTS {}", 1 + below(3))).await),
         _ => _ = fair(app::write("del").await),
     }
-    let steps_left = world().steps_to_crash.take();
+    world().steps_to_crash.set(None);
     if change == "delete" {
         app::settle().await;
         app::write("del").await.unwrap();
@@ -228,5 +228,4 @@ pub async fn crash_during(change: &str, step: u64) {
         repeat(step % 2, MS, async || sale.shop().await).await;
         sale.close().await;
     }
-    world().steps_to_crash.set(steps_left);
 }

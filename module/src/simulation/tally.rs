@@ -13,6 +13,7 @@ use hotsplit_core::split::{Count, Creation};
 use hotsplit_core::{Error, Result};
 
 use super::app::{self, any_parts, fair, is_refused, repeat, words};
+use super::chart::SHARDS;
 use super::faults::{self, FAILURES, may_be_lost};
 use super::world::{KEY, LEASE, MS, NEVER, below, chance, now, sleep, world};
 use crate::ports::{Micros, Shape};
@@ -181,19 +182,20 @@ pub async fn crash_during(kind: &str, change: &str, step: u64) {
     if change != "create" {
         tally.fill(change == "adopt").await;
     }
+    let parts = world().manifests.borrow().last().map_or(0, |manifest| manifest.parts.len());
     world().steps_to_crash.set(Some(step));
     match change {
         "create" => tally.increment(false).await,
         "merge" => _ = fair(app::write("merge").await),
         "delete" => tally.delete().await,
-        _ => app::split().await,
+        "adopt" => _ = fair(app::write("split").await),
+        _ => _ = fair(app::write(&format!("split PARTS {}", parts % SHARDS + 1)).await),
     }
-    let steps_left = world().steps_to_crash.take();
+    world().steps_to_crash.set(None);
     // Either the next caller meets the unfinished change, or home must finish it alone.
     if step.is_multiple_of(2) {
         tally.increment(false).await;
         _ = tally.read().await;
     }
     tally.close().await;
-    world().steps_to_crash.set(steps_left);
 }

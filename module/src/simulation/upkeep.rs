@@ -6,11 +6,12 @@ use std::ops::Range;
 use futures_util::future::join3;
 use hotsplit_core::kinds::{counter, stock};
 use hotsplit_core::placement::{slot, sub_key};
+use hotsplit_core::wire::Reply;
 use hotsplit_core::{Error, Result};
 
 use super::app::{self, fair, repeat, words};
 use super::faults::{self, PLANNED, owner};
-use super::world::{KEY, LEASE, MS, below, chance, pick, servers, sleep, unix_ms};
+use super::world::{KEY, LEASE, MS, TIMEOUT, below, chance, pick, servers, sleep, unix_ms, world};
 
 /// So many that no part runs short, and no unit moves.
 const UNITS: u64 = 1000;
@@ -49,38 +50,46 @@ async fn contents(kind: &str) -> Result<BTreeSet<u64>> {
     })
 }
 
-/// The key is whole until its expiry and gone after it, and its parts expire a minute later.
+/// Parts expire a minute after their key. A change that was cut short may leave them longer, or
+/// shorter by no more than the call took.
+async fn check_parts_follow(was_cut_short: bool) {
+    app::settle().await;
+    let wanted = owner(slot(KEY)).keys.borrow()[KEY].expires_at.map_or(i64::MAX, |at| at + 60_000);
+    for (name, part) in servers().flat_map(|server| server.keys.borrow().clone()) {
+        let at = part.expires_at.unwrap_or(i64::MAX);
+        assert!(
+            name == KEY || at == wanted || (was_cut_short && at > wanted - (TIMEOUT / MS) as i64),
+            "{at} is not {wanted}"
+        );
+    }
+}
+
+async fn change(verb: &str, rest: &str) -> Result<Reply> {
+    let is_plain = chance(0.5);
+    fair(if is_plain {
+        app::plain(verb, KEY, rest).await
+    } else {
+        app::write(&format!("{verb} {rest}")).await
+    })
+}
+
+pub async fn crash_during(line: &str, step: u64) {
+    app::write("incrby 1 EX 200").await.unwrap();
+    world().steps_to_crash.set(Some(step));
+    _ = fair(app::write(line).await);
+    check_parts_follow(world().steps_to_crash.take().is_none()).await;
+}
+
+/// The key is whole until its expiry, and gone with all its parts after that.
 pub async fn expire(kind: &str) {
     let all: BTreeSet<_> = add(kind, 0..8).await.into_iter().map(|(number, _)| number).collect();
-    let check_parts = async || {
-        app::settle().await;
-        let expiry = owner(slot(KEY)).keys.borrow()[KEY].expires_at;
-        for (name, part) in servers().flat_map(|server| server.keys.borrow().clone()) {
-            assert!(
-                name == KEY || part.expires_at == expiry.map(|at| at + 60_000),
-                "a part has another expiry"
-            );
-        }
-        assert_eq!(contents(kind).await.as_ref(), Ok(&all));
+    let any_change = async || {
+        let (verb, rest) = pick(&[("PERSIST", ""), ("EXPIRE", "100"), ("EXPIRE", "200")]);
+        _ = change(verb, rest).await;
     };
-    let change = async |verb: &str, rest: &str| match chance(0.5) {
-        true => fair(app::plain(verb, KEY, rest).await),
-        false => fair(app::write(&format!("{verb} {rest}")).await),
-    };
-    let change_any = async || {
-        _ = if chance(0.3) {
-            change("PERSIST", "").await
-        } else {
-            change("EXPIRE", &(100 + below(100)).to_string()).await
-        }
-    };
-    join3(
-        repeat(3, 100 * MS, change_any),
-        repeat(2, 100 * MS, app::split),
-        faults::keep_striking(PLANNED, LEASE),
-    )
-    .await;
-    check_parts().await;
+    let mishaps = faults::keep_striking(PLANNED, LEASE);
+    join3(repeat(3, 100 * MS, any_change), repeat(2, 100 * MS, app::split), mishaps).await;
+    check_parts_follow(world().last_silence.get() > 0).await;
     if chance(0.3) {
         app::plain("DEL", KEY, "").await.unwrap();
     } else {
@@ -88,10 +97,8 @@ pub async fn expire(kind: &str) {
         let expiry = owner(slot(KEY)).keys.borrow()[KEY].expires_at.unwrap();
         while unix_ms() < expiry + 100 {
             let (began, seen) = (unix_ms(), contents(kind).await.unwrap());
-            assert!(
-                if began > expiry { seen.is_empty() } else { seen == all || unix_ms() > expiry },
-                "{seen:?}"
-            );
+            let is_right = if seen.is_empty() { unix_ms() > expiry } else { seen == all && began <= expiry };
+            assert!(is_right, "{seen:?} at {began}, of a key that expires at {expiry}");
             sleep(below(200 * MS)).await;
         }
     }

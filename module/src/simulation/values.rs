@@ -89,8 +89,10 @@ impl History {
             false => app::write(&format!("{verb} {rest}")).await,
         });
         if !is_refused(&outcome) {
-            // Copies follow a plain write within a lease at worst.
-            let ended = if outcome.is_err() { NEVER } else { now() + u64::from(is_plain) * LEASE };
+            // Copies follow a plain write within a lease at worst. No fence stops one at a former primary,
+            // so it may never show.
+            let is_open = outcome.is_err() || (is_plain && faults::may_be_lost(began, now()));
+            let ended = if is_open { NEVER } else { now() + u64::from(is_plain) * LEASE };
             let value = (!is_delete).then_some((last_ms, began));
             self.0.borrow_mut().push(Observed { began, ended, is_write: true, value });
         }
@@ -125,7 +127,12 @@ impl History {
                 value,
             }));
         }
-        assert!(is_linearizable(calls, None, &mut BTreeSet::new()), "the reads are not linearizable");
+        let mut tried = BTreeSet::new();
+        if !is_linearizable(calls.clone(), None, &mut tried) {
+            let (_, left) = tried.iter().min_by_key(|(_, left)| left.len()).unwrap();
+            let unfit = calls.iter().filter(|call| left.contains(&call.began)).min_by_key(|call| call.ended);
+            panic!("the reads are not linearizable: no order gets past {unfit:?}");
+        }
     }
 }
 

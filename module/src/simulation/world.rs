@@ -35,6 +35,9 @@ pub struct World {
     pub roughness: Cell<f64>,
     /// How many more messages relays may send before the sender crashes.
     pub steps_to_crash: Cell<Option<u64>>,
+    pub has_crashed_at_step: Cell<bool>,
+    /// When a caller last gave up on a reply. Its request may run at any time after.
+    pub last_silence: Cell<Micros>,
     pub losses: RefCell<Vec<Loss>>,
     /// Every manifest that the key has had.
     pub manifests: RefCell<Vec<Arc<Manifest>>>,
@@ -68,6 +71,8 @@ pub fn run<T>(seed: u64, scenario: impl Future<Output = T>) -> T {
             migration: None.into(),
             roughness: 0.0.into(),
             steps_to_crash: None.into(),
+            has_crashed_at_step: false.into(),
+            last_silence: 0.into(),
             losses: RefCell::default(),
             manifests: RefCell::default(),
             fingerprint: 0.into(),
