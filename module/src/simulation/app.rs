@@ -5,10 +5,10 @@ use hotsplit_core::split::{Creation, ItemOp, Items, Job, Run};
 use hotsplit_core::wire::Reply;
 use hotsplit_core::{Error, Result};
 
-use super::chart::{SERVERS, SHARDS, slots};
+use super::chart::{SHARDS, slots};
 use super::faults;
 use super::network::{SimNet, SimNetwork};
-use super::world::{KEY, below, chance, pick, server, servers, sleep, world};
+use super::world::{KEY, any_server, below, chance, pick, server, servers, sleep, world};
 use crate::ports::{Access, Micros};
 use crate::stored::parse;
 
@@ -17,7 +17,7 @@ const FAIR_REFUSALS: [&str; 2] = ["no such", "the key exists"];
 
 /// With the slot map of any server, which may lag.
 fn connect() -> SimNet {
-    SimNetwork::new(None, server(below(SERVERS as u64) as usize).chart.borrow().topology()).for_call()
+    SimNetwork::new(None, server(any_server()).chart.borrow().topology()).for_call()
 }
 
 /// Sends `head`, `name` and then the words of `rest`, to this server first.
@@ -43,16 +43,16 @@ pub async fn command_at(to: usize, line: &str, is_write: bool) -> Result<Reply> 
 }
 
 pub async fn read(line: &str) -> Result<Reply> {
-    command_at(below(SERVERS as u64) as usize, line, false).await
+    command_at(any_server(), line, false).await
 }
 
 pub async fn write(line: &str) -> Result<Reply> {
-    command_at(below(SERVERS as u64) as usize, line, true).await
+    command_at(any_server(), line, true).await
 }
 
 /// One of Redis's own writes.
 pub async fn plain(verb: &str, name: &[u8], rest: &str) -> Result<Reply> {
-    send(below(SERVERS as u64) as usize, verb, name, rest, true).await
+    send(any_server(), verb, name, rest, true).await
 }
 
 /// As the client crate makes it. Its cache may have no manifest, the latest, or any earlier one.

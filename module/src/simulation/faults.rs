@@ -7,7 +7,9 @@ use hotsplit_core::placement::slot;
 use super::chart::{SERVERS, SHARDS, slots};
 use super::memory::{Keyspace, Memory};
 use super::server::SimServer;
-use super::world::{KEY, LEASE, MS, after, below, chance, now, pick, server, servers, sleep, trace, world};
+use super::world::{
+    KEY, LEASE, MS, after, any_server, below, chance, now, pick, server, servers, sleep, trace, world,
+};
 use crate::engine::events;
 use crate::ports::Micros;
 
@@ -79,9 +81,11 @@ fn promote(replica: &SimServer) {
     gossip(replica.id ^ 1);
 }
 
-pub fn deafen(id: usize) {
+/// On a rough network, makes a server deaf to these others for a while.
+pub fn deafen(id: usize, others: impl IntoIterator<Item = usize>) {
+    let until = now() + below(LEASE * 3 / 2);
     if world().roughness.get() > 0.0 {
-        server(id).deaf_until.set(now() + below(LEASE * 3 / 2));
+        others.into_iter().for_each(|other| server(id).deaf_until[other].set(until));
     }
 }
 
@@ -108,6 +112,12 @@ pub async fn strike(mishap: Mishap, slot: u16) {
                     unreplicated_since.unwrap_or(now()),
                     lateness + MS,
                 );
+            }
+            if chance(0.5) {
+                // The two lose touch, and some holders miss the former primary's last revocations.
+                deafen(primary.id, [replica.id]);
+                let (id, holders) = (primary.id, [any_server(), any_server(), any_server()]);
+                after(lateness - MS, move || holders.into_iter().for_each(|holder| deafen(holder, [id])));
             }
             promote(&replica);
             let id = primary.id;
@@ -196,7 +206,7 @@ pub async fn keep_striking(mishaps: &[Mishap], span: Micros) {
     let (until, pause) = (now() + span, pick(&[60 * MS, 200 * MS, 2 * LEASE]));
     while (sleep(below(pause)).await, now() < until).1 {
         if chance(0.1) {
-            deafen(below(SERVERS as u64) as usize);
+            deafen(any_server(), 0..SERVERS);
         }
         strike(pick(mishaps), pick(&slots()[..2 * SHARDS])).await;
     }

@@ -20,10 +20,11 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::chart::SERVERS;
 use super::faults;
 use super::server::SimProcess;
-use super::world::{LEASE, MS, TIMEOUT, after, below, chance, now, pick, server, sleep, trace, world};
+use super::world::{
+    LEASE, MS, TIMEOUT, after, any_server, below, chance, now, pick, server, sleep, trace, world,
+};
 use crate::ports::{Identity, Micros, Network, Revoked};
 
 const RETRY_PAUSE: Micros = 20 * MS;
@@ -57,11 +58,12 @@ async fn exchange(
     if from.is_some_and(|from| !from.is_alive()) {
         return pending().await;
     }
-    let is_deaf = |id| from.is_some_and(|from| from.0 != to) && now() < server(id).deaf_until.get();
+    let is_deaf = |id, other: usize| id != other && now() < server(id).deaf_until[other].get();
+    let is_unheard = from.is_some_and(|from| is_deaf(to, from.0));
     let Some(process) = server(to).process() else { return Err(Silence::NobodyListens) };
     let ((sender, answer), request, sent) = (oneshot::channel(), words.to_vec(), now() / MS);
-    let is_broken = is_deaf(to) || strikes();
-    if !is_broken || (!is_deaf(to) && chance(0.5)) {
+    let is_broken = is_unheard || strikes();
+    if !is_broken || (!is_unheard && chance(0.5)) {
         // What was sent on a connection that broke can still arrive, and after its repeat.
         let delay = if is_broken { below(pick(&[60 * MS, LEASE])) } else { travel_time() };
         after(delay, move || process.receive(request, Arc::new(Mutex::new(Some(sender)))));
@@ -70,7 +72,7 @@ async fn exchange(
     let reply = async {
         let reply = if is_broken { None } else { answer.await.ok() };
         sleep(if is_broken { below(10 * MS) } else { travel_time() }).await;
-        reply.filter(|_| !strikes() && !from.is_some_and(|from| is_deaf(from.0)))
+        reply.filter(|_| !strikes() && !from.is_some_and(|from| is_deaf(from.0, to)))
     };
     let reply = timeout(Duration::from_micros(wait), reply).await.ok().flatten();
     let (from, text) = (from.map(|from| from.0), || words.join(&b' ').escape_ascii().to_string());
@@ -140,7 +142,7 @@ impl SimNet {
                 return Err(Error::TryAgain(cause).after_write_if(may_have_run));
             }
             sleep(pause).await;
-            to = next.unwrap_or_else(|| pick(&[to, below(SERVERS as u64) as usize]));
+            to = next.unwrap_or_else(|| pick(&[to, any_server()]));
         }
     }
 }

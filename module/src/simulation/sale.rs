@@ -130,16 +130,18 @@ impl Sale {
             self.update(id, |order| order.free_at = now() + LONGEST_HOLD);
         }
         if chance(0.35) {
-            self.update(id, |order| order.held.1 = order.held.1.min(now()));
-            let outcome = match chance(0.5) {
-                true => {
-                    app::call_for(&buyer.to_string(), ReleaseOrder(id.to_string().into())).await.map(drop)
-                }
-                false => app::write(&format!("release {buyer} {id}")).await.map(drop),
-            };
-            if fair(outcome).is_ok() {
-                self.update(id, |order| order.free_at = order.free_at.min(now()));
-            }
+            self.release(buyer, id).await;
+        }
+    }
+
+    async fn release(&self, buyer: u64, id: Micros) {
+        self.update(id, |order| order.held.1 = order.held.1.min(now()));
+        let outcome = match chance(0.5) {
+            true => app::call_for(&buyer.to_string(), ReleaseOrder(id.to_string().into())).await.map(drop),
+            false => app::write(&format!("release {buyer} {id}")).await.map(drop),
+        };
+        if fair(outcome).is_ok() {
+            self.update(id, |order| order.free_at = order.free_at.min(now()));
         }
     }
 
@@ -185,6 +187,13 @@ impl Sale {
             let Some(rest) = left.checked_sub(units) else { break };
             left = rest;
         }
+        // By now nodes say SOLDOUT from their leases, which a release must end.
+        let late = self.order(2 * BUYERS + self.stocked(NEVER), 1);
+        repeat(4, 10 * MS, async || assert_eq!(self.claim(late, false).await.unwrap(), "SOLDOUT")).await;
+        let is_held = |(id, order): &(Micros, Purchase)| listed.contains(id) || order.buyer >= BUYERS;
+        let (id, order) = self.orders.borrow().clone().into_iter().find(is_held).unwrap();
+        self.release(order.buyer, id).await;
+        assert_eq!(self.claim(late, false).await.unwrap(), "GRANTED");
         app::write("del").await.unwrap();
         app::check_no_part_is_left();
     }

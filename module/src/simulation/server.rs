@@ -10,7 +10,7 @@ use hotsplit_core::wire::Reply;
 use rand::prelude::*;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::chart::Chart;
+use super::chart::{Chart, SERVERS};
 use super::host::{ReturnPath, SimHost};
 use super::memory::Keyspace;
 use super::world::{KEY, LEASE, MS, after, below, chance, now, pick, server, trace, world};
@@ -41,8 +41,8 @@ pub struct SimServer {
     pub blocked: RefCell<Vec<ReturnPath>>,
     pub is_paused: Cell<bool>,
     pub is_loading: Cell<bool>,
-    /// Until then, it hears nothing from other nodes.
-    pub deaf_until: Cell<Micros>,
+    /// Until then, it hears nothing from each other node.
+    pub deaf_until: [Cell<Micros>; SERVERS],
 }
 
 /// One life of one server. Connections, timers and reports end with it.

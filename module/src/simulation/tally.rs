@@ -164,8 +164,13 @@ pub async fn count(kind: &str) {
     faults::roughen(0.04);
     let caller = |_| {
         join3(
-            repeat(10, 100 * MS, async || tally.increment(may_merge && chance(0.2)).await),
-            repeat(8, 120 * MS, async || tally.read_some().await),
+            repeat(10, 100 * MS, async || {
+                tally.increment(may_merge && chance(0.2)).await;
+                if chance(0.5) {
+                    _ = tally.read().await;
+                }
+            }),
+            repeat(6, 150 * MS, async || tally.read_some().await),
             repeat(3, 200 * MS, async || match below(4) {
                 0 if may_merge => _ = fair(app::write("merge").await),
                 1 if may_delete => tally.delete().await,

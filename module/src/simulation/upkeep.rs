@@ -97,7 +97,9 @@ pub async fn expire(kind: &str) {
         let expiry = owner(slot(KEY)).keys.borrow()[KEY].expires_at.unwrap();
         while unix_ms() < expiry + 100 {
             let (began, seen) = (unix_ms(), contents(kind).await.unwrap());
-            let is_right = if seen.is_empty() { unix_ms() > expiry } else { seen == all && began <= expiry };
+            // A scan takes several calls, so the key can expire halfway.
+            let is_gone = unix_ms() > expiry && (seen.is_empty() || kind == stock::KIND);
+            let is_right = if began > expiry { seen.is_empty() } else { seen == all || is_gone };
             assert!(is_right, "{seen:?} at {began}, of a key that expires at {expiry}");
             sleep(below(200 * MS)).await;
         }

@@ -9,7 +9,7 @@ use hotsplit_core::placement::slot;
 use super::app::{self, fair, is_refused, repeat};
 use super::chart::SERVERS;
 use super::faults::{self, FAILURES, Mishap};
-use super::world::{KEY, LEASE, MS, NEVER, below, chance, now, pick, unix_ms, world};
+use super::world::{KEY, LEASE, MS, NEVER, any_server, below, chance, now, pick, unix_ms, world};
 use crate::ports::Micros;
 use crate::stored::parse;
 
@@ -103,7 +103,7 @@ impl History {
     async fn write_amid_faults(&self) {
         self.read_everywhere().await;
         if chance(0.6) {
-            faults::deafen(below(SERVERS as u64) as usize);
+            faults::deafen(any_server(), 0..SERVERS);
         }
         let strike = async {
             repeat(pick(&[1, 1, 2, 3]), pick(&[2 * MS, 10 * MS, LEASE / 2]), async || {
@@ -139,7 +139,7 @@ impl History {
 pub async fn read_and_write() {
     let history = History::default();
     faults::roughen(0.1);
-    let read = async || _ = history.read(below(SERVERS as u64) as usize).await;
+    let read = async || _ = history.read(any_server()).await;
     join3(
         repeat(4, 3 * LEASE, async || history.write_amid_faults().await),
         repeat(5, 2 * LEASE, async || _ = history.write().await),

@@ -94,6 +94,13 @@ pub fn server(id: usize) -> Rc<SimServer> {
     world().servers[id].clone()
 }
 
+/// Favours a former primary that does not know so yet.
+pub fn any_server() -> usize {
+    let former = servers().find(|server| !server.is_replica() && !server.partner().is_replica());
+    let former = former.map(|server| world().chart.borrow().primaries[server.id / 2] ^ 1);
+    former.filter(|_| chance(0.3)).unwrap_or_else(|| below(SERVERS as u64) as usize)
+}
+
 pub fn servers() -> impl Iterator<Item = Rc<SimServer>> {
     (0..SERVERS).map(server)
 }
