@@ -158,7 +158,7 @@ async fn recover(id: usize) {
     gossip(id);
 }
 
-/// The keys go first, and the slot follows. Both shards' replicas keep up, or Redis itself could lose the keys.
+/// The keys go first, and the slot follows. Both replicas keep up, or Redis itself could lose the keys.
 async fn migrate(slot_to_move: u16, shard: usize) {
     let (from, to) = (owner(slot_to_move), server(world().chart.borrow().primaries[shard]));
     if from.id == to.id {
@@ -204,7 +204,11 @@ pub fn roughen(common: f64) {
 /// One mishap after another, for this long. Each shard keeps one of the last slots.
 pub async fn keep_striking(mishaps: &[Mishap], span: Micros) {
     let (until, pause) = (now() + span, pick(&[60 * MS, 200 * MS, 2 * LEASE]));
-    while (sleep(below(pause)).await, now() < until).1 {
+    loop {
+        sleep(below(pause)).await;
+        if now() >= until {
+            return;
+        }
         if chance(0.1) {
             deafen(any_server(), 0..SERVERS);
         }

@@ -92,7 +92,6 @@ impl Host for SimHost {
     fn warn(&self, line: &str) { trace(|| format!("{} warns: {line}", self.server.id)) }
     fn db(&self) -> usize { 0 }
     fn select(&self, _: usize) {}
-    fn open<'a>(&'a self, name: &[u8], how: Access) -> Box<dyn Store + 'a> { Box::new(SimKey::new(self, name, how)) }
     fn read(&self, _: &[&[u8]], _: bool) -> Reply { Error::invalid("unknown command").into() }
     fn key_positions(&self, _: &[&[u8]]) -> Option<Vec<usize>> { Some(vec![1]) }
     fn signal_change(&self, _: &[u8]) {}
@@ -103,7 +102,6 @@ impl Host for SimHost {
     fn reply_bulk(&self, bytes: &[u8]) { self.reply(&Reply::Bulk(bytes.to_vec().into())) }
     fn render(&self, _: &Reply, _: bool) -> Option<Box<dyn Any>> { None }
     fn reply_rendered(&self, _: &dyn Any) { unreachable!() }
-    fn waiting(&self) -> usize { self.server.blocked.borrow().iter().filter(|path| path.lock().is_some()).count() }
     fn close_client_named(&self, _: u64, _: &[u8]) {}
     fn standing(&self) -> Standing { Standing::Default }
     fn has_acl_categories(&self) -> bool { true }
@@ -111,6 +109,14 @@ impl Host for SimHost {
     fn may_run(&self, _: &mut dyn Any, _: Option<&[u8]>, _: usize) -> Option<bool> { Some(true) }
     fn node_id(&self) -> Option<String> { Some(self.server.id.to_string()) }
     fn identity(&self) -> Identity { Identity::new() }
+
+    fn open<'a>(&'a self, name: &[u8], access: Access) -> Box<dyn Store + 'a> {
+        Box::new(SimKey::new(self, name, access))
+    }
+
+    fn waiting(&self) -> usize {
+        self.server.blocked.borrow().iter().filter(|path| path.lock().is_some()).count()
+    }
 
     fn settings(&self) -> Settings {
         Settings { lease: LEASE, timeout: Duration::from_micros(TIMEOUT), copy_memory: 1 << 20 }
@@ -133,11 +139,13 @@ impl Host for SimHost {
                 (key.expires_at().map(|_| "expire"), Reply::word("OK"))
             }
             (b"DEL" | b"EXPIRE" | b"PERSIST", _, Shape::Missing) => (None, Reply::Integer(0)),
-            (b"DEL", [], _) => (key.delete(), (Some("del"), Reply::Integer(1))).1,
-            (b"PERSIST", [], _) => (key.set_expires_at(None), (Some("persist"), Reply::Integer(1))).1,
-            (b"EXPIRE", [seconds], _) => {
-                key.set_expires_at(Some(unix_ms() + 1000 * number(seconds)));
-                (Some("expire"), Reply::Integer(1))
+            (b"DEL", [], _) => {
+                key.delete();
+                (Some("del"), Reply::Integer(1))
+            }
+            (b"EXPIRE" | b"PERSIST", seconds, _) => {
+                key.set_expires_at(seconds.first().map(|seconds| unix_ms() + 1000 * number(seconds)));
+                (Some(if seconds.is_empty() { "persist" } else { "expire" }), Reply::Integer(1))
             }
             (b"INCRBY", [by], Shape::Missing | Shape::String) => {
                 let sum = key.get().unwrap().map_or(0, |text| parse(&text).unwrap()) + number(by);

@@ -156,7 +156,8 @@ impl Store for SimKey<'_> {
     }
 
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64> {
-        Ok(self.value().rows.partition_point(|row| row.score < score || (or_equal && row.score == score)) as u64)
+        let is_below = |row: &Row| row.score < score || (or_equal && row.score == score);
+        Ok(self.value().rows.partition_point(is_below) as u64)
     }
 
     fn rows(&mut self, first: u64, count: u64) -> Result<Vec<Row>> {

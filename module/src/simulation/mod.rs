@@ -98,11 +98,12 @@ fn ranks_and_scans_are_exact_during_moves() {
 }
 
 #[test]
-fn parts_follow_their_key_and_a_lost_one_is_reported() {
-    for_each_seed(8, |seed| {
+fn parts_expire_and_fail_as_promised() {
+    for_each_seed(10, |seed| {
         for kind in [counter::KIND, stock::KIND, board::KIND] {
             run(seed, upkeep::expire(kind));
             run(seed, upkeep::lose_a_part(kind));
+            run(seed, upkeep::hand_over_a_part(kind));
             run(seed, upkeep::restore_a_snapshot(kind));
         }
     });

@@ -169,7 +169,8 @@ impl Net for SimNet {
 
     fn pause(&self, duration: Duration) -> BoxFuture<'_, Result<()>> {
         let is_late = now() + duration.as_micros() as Micros >= self.deadline.load(Relaxed);
-        if is_late { async { Err(Error::timed_out()) }.boxed() } else { tokio::time::sleep(duration).map(Ok).boxed() }
+        let wait = tokio::time::sleep(duration).map(Ok);
+        if is_late { async { Err(Error::timed_out()) }.boxed() } else { wait.boxed() }
     }
 
     /// It polls, since a gate wakes its waiters in an order that no seed decides.
@@ -194,10 +195,8 @@ impl Network for SimNetwork {
     fn net(&self, _: Option<Instant>) -> Box<dyn Net> { Box::new(self.for_call()) }
     fn greet(&self, _: &Node) -> BoxFuture<'static, Result<Identity>> { unimplemented!() }
     fn wait<'a>(&'a self, _: &'a [u8], _: u32, _: Duration) -> BoxFuture<'a, Result<u32>> { unimplemented!() }
-
-    fn await_load<'a>(&'a self, _: &'a [u8], _: Duration, _: Duration) -> BoxFuture<'a, Result<Option<Loading>>> {
-        unimplemented!()
-    }
+    fn await_load<'a>(&'a self, _: &'a [u8], _: Duration, _: Duration)
+        -> BoxFuture<'a, Result<Option<Loading>>> { unimplemented!() }
 
     fn revoke(&self, holder: &Node, message: &Revoke) -> BoxFuture<'static, Revoked> {
         let (from, to) = (self.process, holder.address.port.into());

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::chart::{Chart, SERVERS};
 use super::host::{ReturnPath, SimHost};
 use super::memory::Keyspace;
-use super::world::{KEY, LEASE, MS, after, below, chance, now, pick, server, trace, world};
+use super::world::{KEY, LEASE, MS, after, below, chance, now, pick, server, trace, unix_ms, world};
 use crate::commands::Service;
 use crate::engine::Ctx;
 use crate::engine::events::{self, Event};
@@ -80,9 +80,10 @@ impl SimProcess {
 
     fn keep_ticking(self) {
         let Some(interval) = self.with_engine(|ctx| {
-            // Looking at a key deletes it if it has expired.
-            let names: Vec<_> = server(self.0).keys.borrow().keys().cloned().collect();
-            names.iter().filter(|_| chance(0.5)).for_each(|name| _ = ctx.open(name, Access::Look).shape());
+            // The server deletes an expired key at the first look, or else by itself a little later.
+            let (mut due, lately) = (server(self.0).keys.borrow().clone(), unix_ms() - below(400) as i64);
+            due.retain(|_, value| value.expires_at.is_some_and(|at| at < lately));
+            due.keys().for_each(|name| _ = ctx.open(name, Access::Look).shape());
             events::tick(ctx);
             events::tick_interval(ctx)
         }) else {

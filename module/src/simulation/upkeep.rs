@@ -1,4 +1,4 @@
-//! A split key that expires, loses a part, or comes back from a snapshot.
+//! A split key that expires, loses a part, has one on two primaries, or comes back from a snapshot.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,13 +10,23 @@ use hotsplit_core::wire::Reply;
 use hotsplit_core::{Error, Result};
 
 use super::app::{self, fair, repeat, words};
-use super::faults::{self, PLANNED, owner};
+use super::faults::{self, Mishap, PLANNED, owner};
 use super::world::{KEY, LEASE, MS, TIMEOUT, below, chance, pick, servers, sleep, unix_ms, world};
 
 /// So many that no part runs short, and no unit moves.
 const UNITS: u64 = 1000;
 
-/// Adds each number to the key, as a bit, a buyer or a member. Returns each with the slot of its part.
+/// Adds the number as a bit, a buyer or a member.
+async fn add_to_part(kind: &str, number: u64, part: u16) -> Result<Reply> {
+    let (verb, rest) = match kind {
+        counter::KIND => ("hotsplit.incrby", (1 << number).to_string()),
+        stock::KIND => ("hotsplit.claim", format!("{number} order")),
+        _ => ("hotsplit.zadd", format!("0 {number}")),
+    };
+    app::send(owner(part).id, verb, &sub_key(KEY, part), &rest, true).await
+}
+
+/// Returns each number with the slot of its part.
 async fn add(kind: &str, numbers: Range<u64>) -> Vec<(u64, u16)> {
     if kind == stock::KIND && numbers.start == 0 {
         app::write(&format!("stock {UNITS} LIMIT {UNITS}")).await.unwrap();
@@ -26,12 +36,7 @@ async fn add(kind: &str, numbers: Range<u64>) -> Vec<(u64, u16)> {
     let mut placed = Vec::new();
     for number in numbers {
         let part = words(app::read(&format!("plan ID {number}")).await.unwrap())[1].parse().unwrap();
-        let (verb, rest) = match kind {
-            counter::KIND => ("hotsplit.incrby", (1 << number).to_string()),
-            stock::KIND => ("hotsplit.claim", format!("{number} order")),
-            _ => ("hotsplit.zadd", format!("0 {number}")),
-        };
-        app::send(owner(part).id, verb, &sub_key(KEY, part), &rest, true).await.unwrap();
+        add_to_part(kind, number, part).await.unwrap();
         placed.push((number, part));
     }
     placed
@@ -150,5 +155,21 @@ pub async fn restore_a_snapshot(kind: &str) {
     assert_eq!(contents(kind).await.as_ref(), Ok(&kept));
     if kind == stock::KIND {
         assert_eq!(words(app::read("count").await.unwrap()), [(UNITS - kept.len() as u64).to_string()]);
+    }
+}
+
+/// Once a part's new primary has acknowledged a write, its former one no longer answers without that.
+pub async fn hand_over_a_part(kind: &str) {
+    add(kind, 0..2).await;
+    for number in 2..5 {
+        let part = words(app::read(&format!("plan ID {number}")).await.unwrap())[1].parse().unwrap();
+        world().roughness.set(0.001);
+        faults::strike(Mishap::Handover, part).await;
+        if fair(add_to_part(kind, number, part).await).is_ok() {
+            let check =
+                async || assert!(fair(contents(kind).await).map_or(true, |seen| seen.contains(&number)));
+            repeat(4, MS, check).await;
+        }
+        faults::heal().await;
     }
 }

@@ -55,7 +55,10 @@ pub fn run<T>(seed: u64, scenario: impl Future<Output = T>) -> T {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| (HAS_PANICKED.set(true), report(panic)).1));
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic);
+        }));
     });
     HAS_PANICKED.set(false);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
