@@ -243,6 +243,9 @@ impl Serve for Dissolve {
             else {
                 return Ok(Err(Refusal::Stale));
             };
+            // Or the rename's event would queue the part's deletion. If a failover then took back the rename,
+            // that would destroy all the key's data.
+            ctx.engine.manifests.borrow_mut().forget(ctx.db(), key);
             let slot = placement::slot(key);
             let mut part = ctx.open(&sub_key(key, slot), Access::Write);
             manifest::dissolve(ctx.engine.layout(&manifest)?, &manifest, store, &mut *part, slot)
