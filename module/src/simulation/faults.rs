@@ -40,21 +40,23 @@ pub struct Loss {
     pub at: Micros,
     /// What that one had under the key, if it is the key's home.
     pub kept: Option<Rc<Memory>>,
-    /// Whether the former primary may have been cut off, and have gone on granting leases.
-    is_cut_off: bool,
+    /// The former primary, if it may have been cut off, and have gone on granting leases.
+    cut_off: Option<usize>,
+    /// From then on the new primary does not wait for those: it has waited one lease, or a crash has made the
+    /// former forget them.
+    stale_from: Micros,
 }
 
 /// Whether a write that was under way in this span may be among those that Redis has lost.
 pub fn may_be_lost(began: Micros, ended: Micros) -> bool {
-    let end = |loss: &Loss| loss.until + if loss.is_cut_off { LEASE } else { 0 };
+    let end = |loss: &Loss| loss.until + if loss.cut_off.is_some() { LEASE } else { 0 };
     world().losses.borrow().iter().any(|loss| began <= end(loss) && loss.since <= ended)
 }
 
-/// Whether a read that began then may be stale: the new primary has waited out one lease, and the former has
-/// granted later ones.
+/// Whether a read that began then may get a copy that a former primary has leased while it was cut off.
 pub fn may_be_stale(began: Micros) -> bool {
-    let covers = |loss: &Loss| (loss.at + LEASE - LEASE / 64..loss.until + LEASE).contains(&began);
-    world().losses.borrow().iter().any(|loss| loss.is_cut_off && covers(loss))
+    let covers = |loss: &Loss| (loss.stale_from..loss.until + LEASE).contains(&began);
+    world().losses.borrow().iter().any(|loss| loss.cut_off.is_some() && covers(loss))
 }
 
 pub fn owner(slot: u16) -> Rc<SimServer> {
@@ -63,8 +65,9 @@ pub fn owner(slot: u16) -> Rc<SimServer> {
 
 fn record_loss(loser: &SimServer, kept: &Keyspace, since: Micros, lateness: Micros) {
     let kept = (owner(slot(KEY)).id / 2 == loser.id / 2).then(|| kept.get(KEY).cloned().unwrap_or_default());
-    let (at, is_cut_off) = (now(), lateness > 0 && world().roughness.get() > 0.0);
-    world().losses.borrow_mut().push(Loss { since, until: at + lateness, at, kept, is_cut_off });
+    let (at, cut_off) = (now(), (lateness > 0 && world().roughness.get() > 0.0).then_some(loser.id));
+    let (until, stale_from) = (at + lateness, at + LEASE - LEASE / 64);
+    world().losses.borrow_mut().push(Loss { since, until, at, kept, cut_off, stale_from });
 }
 
 /// Every server but `except` hears of the latest change, in its own time.
@@ -126,6 +129,9 @@ pub async fn strike(mishap: Mishap, slot: u16) {
         Mishap::Crash => {
             let victim = if chance(0.8) { primary.id } else { replica.id };
             server(victim).crash();
+            for loss in world().losses.borrow_mut().iter_mut().filter(|loss| loss.cut_off == Some(victim)) {
+                loss.stale_from = loss.stale_from.min(now());
+            }
             recover(victim).await;
         }
         Mishap::Rollback => {
