@@ -110,6 +110,12 @@ fn parts_expire_and_fail_as_promised() {
 }
 
 #[test]
+fn a_key_that_goes_takes_nothing_else_with_it() {
+    for_each_seed(10, |seed| run(seed, upkeep::merge_queues_no_deletion()));
+    for_each_seed(1, |seed| run(seed, upkeep::create_during_deletion()));
+}
+
+#[test]
 fn a_change_survives_a_crash_at_every_step() {
     for line in ["expire 100", "expire 300", "persist"] {
         crash_at_every_step(async |step| upkeep::crash_during(line, step).await);

@@ -1,9 +1,9 @@
-//! A split key that expires, loses a part, has one on two primaries, or comes back from a snapshot.
+//! A split key that expires, goes, loses a part, has one on two primaries, or comes back from a snapshot.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use futures_util::future::join3;
+use futures_util::future::{join, join3};
 use hotsplit_core::kinds::{counter, stock};
 use hotsplit_core::placement::{slot, sub_key};
 use hotsplit_core::wire::Reply;
@@ -12,6 +12,7 @@ use hotsplit_core::{Error, Result};
 use super::app::{self, fair, repeat, words};
 use super::faults::{self, Mishap, PLANNED, owner};
 use super::world::{KEY, LEASE, MS, TIMEOUT, below, chance, pick, servers, sleep, unix_ms, world};
+use crate::engine::events;
 
 /// So many that no part runs short, and no unit moves.
 const UNITS: u64 = 1000;
@@ -171,5 +172,31 @@ pub async fn hand_over_a_part(kind: &str) {
             repeat(4, MS, check).await;
         }
         faults::heal().await;
+    }
+}
+
+/// A deletion that a merge left queued would destroy the key, if a failover took back the merge.
+pub async fn merge_queues_no_deletion() {
+    app::write("incrby 1").await.unwrap();
+    app::settle().await;
+    let home = owner(slot(KEY)).process().unwrap();
+    let watch = async {
+        for _ in 0..LEASE / MS {
+            assert!(home.with_engine(events::info).unwrap().contains(&("chores", 0)));
+            sleep(MS).await;
+        }
+    };
+    join(app::write("merge"), watch).await.0.unwrap();
+}
+
+/// A stock's creation meets another key, which is deleted at that moment.
+pub async fn create_during_deletion() {
+    app::write("incrby 1").await.unwrap();
+    let delete = async {
+        sleep(below(3 * MS)).await;
+        app::plain("DEL", KEY, "").await.unwrap();
+    };
+    if join(app::write("stock 5"), delete).await.0.is_ok() {
+        assert_eq!(words(app::read("count").await.unwrap()), ["5"]);
     }
 }

@@ -45,7 +45,7 @@ pub async fn expire(
     let Some(reply) = net.ask(key, &Expire { generation, ttl_s }).await? else {
         return Ok(None);
     };
-    // The parts already outlive the manifest. If this fails, home shortens them later.
+    // The parts already outlive the manifest. If this fails, home deletes them when it expires.
     let _ = sync_expiry(net, key).await;
     Ok(Some(reply))
 }
