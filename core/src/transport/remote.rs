@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::Value;
 
-use super::{Answered, Destination, Lane, Peer, Router, Shortcut, keyed_command};
+use super::{Answered, Destination, Failure, Lane, Peer, Router, Shortcut, keyed_command};
 use crate::gate::Permit;
 use crate::placement::{parse_sub_key, slot};
 use crate::split::{Kind, Net};
@@ -82,7 +82,15 @@ impl Remote {
         let owner = topology.owner(slot(name)).filter(|owner| shortcut.leads_to(owner));
         let reply = owner.map(|_| shortcut.run(keyed_command(name, message)))?;
         let reply = match tokio::time::timeout_at(self.deadline().into(), reply).await {
-            Ok(reply) => reply?,
+            Ok(Ok(reply)) => reply,
+            Ok(Err(Failure::NoReply(cause))) if !message.effect.may_resend() => {
+                return Some(Err(Error::Unknown(cause)));
+            }
+            Ok(Err(Failure::NoReply(_))) => {
+                self.has_resent_write.fetch_or(message.effect.is_write() && !message.is_step, Relaxed);
+                return None;
+            }
+            Ok(Err(_)) => return None,
             Err(_) => {
                 let error = Error::TryAgain("this node did not answer its own relay in time".into());
                 return Some(Err(error.after_write_if(message.effect.is_write())));

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::abandoned::Abandoned;
 use super::greeting::Proof;
-use super::{Dialer, Peer, Seeds};
+use super::{Dialer, Failure, Peer, Seeds};
 use crate::gate::Gate;
 use crate::topology::{self, Address, Node, Topology};
 use crate::wire::Reply;
@@ -19,9 +19,9 @@ use crate::wire::Reply;
 pub trait Shortcut: Send + Sync {
     fn leads_to(&self, node: &Node) -> bool;
 
-    /// Has the node run `command`. `None` if it has not run and never will. It must then go over a
-    /// connection, where Redis redirects it, makes it wait or refuses it by its own rules.
-    fn run(&self, command: redis::Cmd) -> BoxFuture<'static, Option<Reply>>;
+    /// Has the node run `command`. If it is [`Failure::NotSent`], it must go over a connection, where Redis
+    /// redirects it, makes it wait or refuses it by its own rules.
+    fn run(&self, command: redis::Cmd) -> BoxFuture<'static, Result<Reply, Failure>>;
 }
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);

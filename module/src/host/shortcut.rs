@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hotsplit_core::topology::Node;
-use hotsplit_core::transport::Shortcut;
+use hotsplit_core::transport::{Failure, Shortcut};
 use hotsplit_core::wire::Reply;
 use hotsplit_core::{Error, ErrorExt};
 use tokio::sync::oneshot;
@@ -23,8 +23,7 @@ static ROLE_CHANGES: AtomicU64 = AtomicU64::new(0);
 
 /// This node's relay, as the caller of a command.
 pub struct OwnRelay {
-    /// `None` tells it that the command has not run.
-    reply: oneshot::Sender<Option<Reply>>,
+    reply: oneshot::Sender<Result<Reply, Failure>>,
     role_changes: u64,
     has_aof: bool,
 }
@@ -45,8 +44,8 @@ impl OwnRelay {
     fn send(self, reply: Reply) {
         // Redis cuts off blocked callers when a primary steps down, since their writes may be lost.
         let is_cut_off = ROLE_CHANGES.load(SeqCst) != self.role_changes;
-        let lost = || Error::Unknown("this node changed its role while the write was waiting".into()).into();
-        let _ = self.reply.send(Some(if is_cut_off { lost() } else { reply }));
+        let lost = || Failure::NoReply("this node changed its role while the write was waiting".into());
+        let _ = self.reply.send(if is_cut_off { Err(lost()) } else { Ok(reply) });
     }
 }
 
@@ -68,17 +67,17 @@ impl Shortcut for ToOwnNode {
         node.id == self.0
     }
 
-    fn run(&self, command: redis::Cmd) -> BoxFuture<'static, Option<Reply>> {
+    fn run(&self, command: redis::Cmd) -> BoxFuture<'static, Result<Reply, Failure>> {
         let (reply, answer) = oneshot::channel();
         between_commands(move |context| run(context, &command, reply));
-        answer.map(|answer| answer.unwrap_or_else(|_| Some(Error::bug().into()))).boxed()
+        answer.map(|answer| answer.unwrap_or_else(|_| Ok(Error::bug().into()))).boxed()
     }
 }
 
-fn run(context: &Context, command: &redis::Cmd, reply: oneshot::Sender<Option<Reply>>) {
+fn run(context: &Context, command: &redis::Cmd, reply: oneshot::Sender<Result<Reply, Failure>>) {
     // An inner command would ignore a pause, and would be refused where a connection's would evict.
     if reply.is_closed() || context.is_paused() || !context.flags().is_primary_with_room() {
-        return drop(reply.send(None));
+        return drop(reply.send(Err(Failure::NotSent(String::new()))));
     }
     let words: Vec<_> = command
         .args_iter()
@@ -89,6 +88,6 @@ fn run(context: &Context, command: &redis::Cmd, reply: oneshot::Sender<Option<Re
     context.run_as_client(&words);
     // If it is still there, Redis has refused the command before its handler.
     if let Some(relay) = OwnRelay::take(context) {
-        let _ = relay.reply.send(None);
+        let _ = relay.reply.send(Err(Failure::NotSent(String::new())));
     }
 }
