@@ -16,7 +16,7 @@ use crate::{Error, ErrorExt, Result};
 #[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
 pub struct Group {
     /// So they need the same permission.
-    command: &'static str,
+    command: Option<&'static str>,
     creation: Creation,
     /// The id of their part, so that no call waits for a part that it does not need. 0 if it is not known.
     part: u64,
@@ -29,7 +29,7 @@ impl Group {
             Sharing::JoinedFor(name) => manifest().map_or(0, |manifest| manifest.as_ref().source(name).id),
             Sharing::Alone | Sharing::Equal | Sharing::Joined => 0,
         };
-        Self { command: call.command(), creation: call.creation(), part }
+        Self { command: Some(call.command()), creation: call.creation(), part }
     }
 }
 
