@@ -99,7 +99,8 @@ assert!(client.repair("doc:repair").await?.is_empty());"#)]
         call: impl Run<Reply = ()>,
         mut report: impl FnMut(u64, u64),
     ) -> Result<()> {
-        // It follows the earlier writes. Later ones go ahead, since the key stays in use meanwhile.
+        // The call waits for this process's earlier writes to the key. Later writes do not wait for it, as it can
+        // take minutes.
         self.shared.await_writes(&key).await?;
         let _writing = self.shared.heat.of(&key).writing();
         let net = Remote::new(self.shared.router.clone(), Instant::now(), MAX_MOVE_TIME);

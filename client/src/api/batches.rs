@@ -280,7 +280,8 @@ impl Shared {
         let sent_together = results.len();
         for command in &commands[sent_together..] {
             results.push(match results[sent_together..].last() {
-                // Each would wait just as long for the same trouble.
+                // The command before could not reach home, and this one would only wait as long again. It is not
+                // sent.
                 Some(Err(error @ (Error::TryAgain(_) | Error::Unknown(_)))) => {
                     Err(error.clone().before_write())
                 }

@@ -14,7 +14,7 @@ const WINDOW: Duration = Duration::from_millis(250);
 const USES_A_WINDOW: u64 = 512;
 /// Each thread reports its uses this many at a time, which keeps threads off each other's cache line.
 const USES_A_REPORT: u64 = 32;
-/// Counts halve with each window, so this takes about 16 uses a second, and 1% of all uses.
+/// Counts halve with each window. So to be hot, a key needs about 16 uses a second, and 1% of all uses.
 const HOT_USES: u64 = 8;
 const MAX_USES: u64 = 32;
 const REQUESTS_A_CHOICE: u32 = 32;

@@ -80,7 +80,8 @@ assert_eq!(client.get_or_load("doc:load-none", Duration::from_secs(60), no_such_
                 Loading::Ended(Ending::Failed) => {
                     return Err(Error::TryAgain("the caller that was loading the key failed".into()));
                 }
-                // A caller whose type cannot say "nothing" goes on to load for itself.
+                // The other loader found nothing. If this caller's type cannot be `None`, it goes on to load for
+                // itself.
                 Loading::Ended(Ending::FoundNothing) => match T::from_redis_value(Value::Nil) {
                     Ok(nothing) if nothing.to_redis_args().is_empty() => return Ok(Ok(nothing)),
                     _ => {}

@@ -129,7 +129,8 @@ for version in [1, 2] {
 /// One node with the module is enough, as in a rolling install.
 async fn require_module(router: &Arc<Router>, deadline: Instant) -> Result<()> {
     let nodes = router.map(Instant::now()).nodes.clone();
-    // With no arguments this is refused before any ACL check, and the refusal tells which it is.
+    // With no arguments this is refused before any ACL check: for its arity if the module is there, or else as
+    // unknown.
     let probe = redis::cmd("HOTSPLIT.GET");
     let mut probes: FuturesUnordered<_> =
         nodes.iter().map(|node| Router::send_to(node, Lane::Read, &probe, deadline)).collect();

@@ -166,7 +166,7 @@ fn retry_shunned(node: Arc<Peer>, lane: Lane, read: Cmd) {
             let (now, payload) = (Instant::now(), hotsplit_core::transport::Payload::One(&read));
             !matches!(node.send(lane, payload, now, now + time).await, Err(_) | Ok(Value::ServerError(_)))
         };
-        // The first answer comes when the round has ended.
+        // A holder's first answer may have waited for a round, which says nothing of its speed.
         if answers_within(TRIAL_TIMEOUT).await && answers_within(SLOW_READ).await {
             node.shun(Duration::ZERO);
         }
@@ -200,7 +200,7 @@ impl Shared {
                 }
                 Err(error @ Error::WrongType(_)) => return Err(error),
                 Err(Error::ModuleMissing(_)) => node.shun(SHUN_WITHOUT_MODULE),
-                // Home will say the same, or else the fault lies with this holder alone.
+                // Ask home. It refuses the read too, unless only this holder has a wrong ACL or setup.
                 Err(Error::NoPerm(_) | Error::Invalid(_)) => break,
                 Err(_) => {
                     self.router.refresh_soon(None);

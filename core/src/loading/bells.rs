@@ -91,7 +91,8 @@ impl Bell {
 impl Drop for Bell {
     fn drop(&mut self) {
         let mut by_token = self.bells.by_token.lock();
-        // Its own receiver goes under the lock, so that the last of two does see that it is the last.
+        // Drop this receiver under the lock. Otherwise two waiters that leave at once could each count the other, and
+        // neither would remove the bell.
         self.rings = watch::channel(None).1;
         if by_token.get(&self.token).is_some_and(watch::Sender::is_closed) {
             by_token.remove(&self.token);
@@ -106,7 +107,8 @@ struct Listener {
 }
 
 impl Listener {
-    /// Ends only between two commands: the server could hand notes to one that has been cancelled.
+    /// Stops only between two `LISTEN`s. If it cancelled one, the server could still hand notes to that, and they
+    /// would be lost.
     async fn run(self) {
         let listen = peer_message(peer_command("LISTEN"), &self.place.0);
         loop {

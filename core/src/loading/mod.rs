@@ -28,7 +28,7 @@ pub enum Loading {
 
 enum Asked {
     Settled(Loading),
-    /// Another's turn, by its ticket, until then. That node will ring.
+    /// Another caller has the turn: its ticket, when it runs out, and the node that will wake this caller.
     Taken(u64, Instant, Arc<Peer>),
     Again,
 }
@@ -143,7 +143,7 @@ impl Ticket {
         self.number
     }
 
-    /// For a turn that has been used, or handed to someone who will use it.
+    /// Returns the ticket, and no longer hands the turn back on drop: it has been used, or someone else will use it.
     pub fn spend(mut self) -> u64 {
         self.is_spent = true;
         self.number

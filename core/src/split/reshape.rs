@@ -70,7 +70,7 @@ fn half_done(error: Error) -> Error {
     if matches!(error, Error::TryAgain(_)) { error.after_write() } else { error }
 }
 
-/// The key's manifest with no work left, or else what is there in its place.
+/// Finishes the key's unfinished work. Returns its manifest, or what the key holds if it is not split.
 async fn at_rest(net: &dyn Net, key: &[u8]) -> Result<Holding> {
     Ok(advance(net, key, net.find(key).await?, |_| false).await?.holding)
 }

@@ -19,7 +19,7 @@ use crate::wire::{HangUp, OTHER_PROTOCOL};
 const MAX_AGE: Duration = Duration::from_secs(120);
 /// How long a connection gets to show that it works, before another is tried.
 const CHANCE: Duration = Duration::from_millis(200);
-/// How long a node that is out of reach holds up no write to a key's other parts.
+/// After a node could not be reached, writes to the key's other parts do not wait for it for this long.
 const REPRIEVE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -86,7 +86,8 @@ impl Abandoned {
 
 impl LostWrite {
     async fn settle(&self, deadline: Instant) -> Result<(), Failure> {
-        // A reply to a later command settles it too, and spares the other calls on that connection.
+        // A reply to a later command proves that the write has ended, so the connection need not be closed under its
+        // other calls.
         if let Some(connection) = self.connection.upgrade() {
             let chance = deadline.min(Instant::now() + CHANCE).into();
             if let Ok(Ok(_)) = tokio::time::timeout_at(chance, connection.ask(&redis::cmd("HELLO"))).await {

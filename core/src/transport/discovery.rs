@@ -82,7 +82,7 @@ async fn look_at(node: &Peer, deadline: Instant) -> Sighting {
 }
 
 impl Router {
-    /// For a look at whoever is there.
+    /// A connection to whichever server is at this address, with no check of its cluster.
     fn unproven(&self, address: &Address) -> Peer {
         Peer::new(&self.dialer, vec![address.clone()], Proof::Seed)
     }

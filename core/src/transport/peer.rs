@@ -67,7 +67,7 @@ pub struct Peer {
     was_slow: AtomicBool,
     /// Set by each reply, for whoever wants to know if it is alive.
     pub(super) has_answered: AtomicBool,
-    /// Whether someone is finding out if it deserves to be shunned.
+    /// Whether a task is timing a trial read, to decide if reads should avoid this node.
     pub is_on_trial: AtomicBool,
 }
 

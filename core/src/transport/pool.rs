@@ -81,7 +81,7 @@ struct Pooled {
     connection: Arc<Connection>,
     /// The runtime that drives it. Another may be idle or be dropped, so callers keep to their own.
     runtime: runtime::Id,
-    /// Of the command that it was last taken for, and when that was.
+    /// The lane of the command that it was last taken for, and when that was.
     lane: Lane,
     taken_at: Instant,
     /// When it was last seen to have answered or to owe nothing, and its progress then.

@@ -23,7 +23,7 @@ const SHUN_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub struct Destination {
     pub slot: u16,
     pub lane: Lane,
-    /// For a write, the slot of its key, which a part's is not.
+    /// For a write, the slot of the key itself, even if the write goes to a part in another slot.
     pub writes: Option<u16>,
     pub may_resend: bool,
 }
@@ -113,7 +113,7 @@ impl Router {
             Verdict::Troubled { has_maybe_run, .. } => !*has_maybe_run,
             Verdict::Reply(_) | Verdict::Refused(_) => false,
         };
-        // Only those at the end: any other would land after a later write that has run.
+        // Only the failures at the end are sent again. An earlier one would land after a later write that has run.
         while verdicts.pop_if(is_worth_resending).is_some() {}
         let result = |verdict| match verdict {
             Verdict::Reply(reply) => Ok(reply),
@@ -183,7 +183,7 @@ impl Router {
 
     fn owner(self: &Arc<Self>, slot: u16, now: Instant) -> Result<Arc<Peer>> {
         let map = self.map(now);
-        // Any node knows better than this map who has a slot that it shows as free.
+        // If this map shows the slot as free, ask any node: it will redirect to the owner.
         let index = map.topology.owner_index(slot).unwrap_or(0);
         map.nodes.get(index).cloned().ok_or_else(|| Error::TryAgain("no node is known yet".into()))
     }

@@ -22,7 +22,7 @@ use crate::{Error, ErrorExt, Result};
 pub fn provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds everywhere")]
     let ring = rustls::crypto::ring::default_provider();
-    // One that is set stays.
+    // This does nothing if the application has installed a provider of its own.
     let _ = ring.clone().install_default();
     CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring))
 }

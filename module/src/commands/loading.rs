@@ -43,7 +43,7 @@ pub fn get_or_load(caller: &Caller, max_age: Option<Micros>, load_ms: u64, wants
             match relay.network.await_load(&key, turn, patience).await? {
                 Some(Loading::Value(reply)) => return Ok(reply),
                 Some(Loading::Yours(ticket)) => return Ok(your_turn(ticket.spend())),
-                // This caller has a loader of its own to try.
+                // The loader that it waited for stored nothing. This caller asks again, and may get the turn.
                 Some(Loading::Ended(_)) => {}
                 None => {
                     return Err(Error::TryAgain(format!(

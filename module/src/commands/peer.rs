@@ -119,7 +119,7 @@ pub fn listen(ctx: &Ctx, _: &Table, args: Args) -> Result<()> {
     loads::listen(ctx, wire::decode(&args.message())?)
 }
 
-/// Precedes the relay's `WAIT`.
+/// Replicates a no-op, so that the relay's `WAIT` on the same connection covers all that was written before.
 pub fn mark(ctx: &Ctx, _: &Table, _: Args) -> Result<()> {
     require_node(ctx)?;
     ctx.replicate_mark();

@@ -37,7 +37,7 @@ pub fn refresh(ctx: &Ctx, max_age: Micros) {
     }
 }
 
-/// Tells those who owned this node's new slots, without waiting for a write.
+/// Tells the former owners of this node's new slots that it has them, without waiting for a write.
 fn announce(ctx: &Ctx, old: &View, new: &View) {
     let (takeover, patience) = (new.takeover(), Duration::from_micros(ctx.settings().lease));
     let slots = takeover.slots.iter().flat_map(|&(first, last)| first..=last);

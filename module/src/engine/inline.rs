@@ -72,7 +72,8 @@ impl Inline {
 fn answer(ctx: &Ctx, name: &[u8], message: &[u8], replicas: &mut u32) -> Result<Option<Frame>> {
     let ((to, request), body) = wire::decode_start::<Heading>(message)?;
     let basis = if let Addressee::Part(basis) = &to { Some(basis) } else { None };
-    // A read may have holds to reap, and is not held back by a pause as a write is.
+    // A read of a stock may want to release expired holds. Redis lets reads run during a pause, so that write is
+    // checked here.
     let admit = |effect: Effect| match effect.is_write() && ctx.is_paused() {
         true => Err(Error::TryAgain("writes are paused".into())),
         false => Ok(()),

@@ -78,7 +78,7 @@ pub trait Store {
     /// Calls `read` if it is a sorted set.
     fn last_member(&mut self, read: &mut dyn FnMut(&[u8]));
     fn has_score(&mut self, score: f64) -> bool;
-    /// The members before one that is there.
+    /// How many members come before this one, which must exist.
     fn rank(&mut self, member: &[u8]) -> Result<u64>;
     /// The members with a lower score, or also with this one.
     fn count_below(&mut self, score: f64, or_equal: bool) -> Result<u64>;

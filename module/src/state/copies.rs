@@ -42,7 +42,7 @@ struct HeldCopy<W, S, V> {
     bytes: usize,
     /// Counts the revocations of the key, for all its copies.
     revocations: Rc<Cell<u64>>,
-    /// That count when the request for this content was sent.
+    /// The key's count of revocations when the request for this content was sent.
     granted_at_revocation: u64,
     /// When that request was sent. Leases are timed from then, so clocks need not agree.
     as_of: Micros,

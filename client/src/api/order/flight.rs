@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use super::Sender;
 use super::line::{Batch, Line, State};
 
-/// For each group.
+/// For each group of writes to one key.
 const MAX_REQUESTS_IN_FLIGHT: usize = 8;
 
 /// Each with the runtime to launch it on, and whether other writes to its key are about.
@@ -43,7 +43,7 @@ impl<S: Sender> Line<S> {
     }
 }
 
-/// It lands at the latest when it is dropped.
+/// Sends one batch. The batch leaves its line when it has been answered, or else when this is dropped.
 pub struct Flight<S: Sender> {
     sender: Arc<S>,
     key: Arc<[u8]>,

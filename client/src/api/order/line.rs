@@ -13,7 +13,7 @@ use super::{Sender, Sequencer};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
-    /// For earlier batches.
+    /// It waits for earlier batches to end.
     Waiting,
     /// Its task has been spawned. Writes can still join it.
     Due,
@@ -36,7 +36,7 @@ pub struct Batch<S: Sender> {
     pub follows: SmallVec<[u64; 2]>,
     pub started: Instant,
     pub state: State,
-    /// That of its first caller.
+    /// The runtime of its first caller, on which it is sent.
     pub runtime: Handle,
 }
 

@@ -83,7 +83,7 @@ impl<'a, S: Sender> Lone<'a, S> {
 
 impl<S: Sender> Drop for Lone<'_, S> {
     fn drop(&mut self) {
-        // Once it has left the table, the key's entry can be another's.
+        // If this write has been adopted into a line, the key's entry may by now belong to a later lone write.
         let mut table = self.sender.order().table(self.key);
         let is_own =
             table.lone.get(self.key).is_some_and(|entry| Arc::ptr_eq(&entry.progress, &self.progress));

@@ -61,7 +61,7 @@ pub trait Sender: Sized + Send + Sync + 'static {
     ) -> impl Future<Output = ()> + Send;
 }
 
-/// A key is in at most one of these.
+/// The keys under one lock. A key has a line or a lone write, never both.
 struct Bucket<S: Sender> {
     lines: HashMap<Arc<[u8]>, Line<S>>,
     lone: HashMap<Arc<[u8]>, lone::Started<S>>,
@@ -101,7 +101,8 @@ impl<S: Sender> Sequencer<S> {
         Touch::Name(self.hasher.hash_one(name))
     }
 
-    /// Puts a write in its key's line: `add` must add it to the writes of its request, or start those. False if it may depend on another runtime, which may be standing still.
+    /// Puts a write in its key's line. `add` must add it to the writes of its batch, or start those. Returns false if
+    /// it may have to wait for another runtime, which nobody may be driving.
     pub fn submit(
         sender: &Arc<S>,
         key: &[u8],

@@ -129,7 +129,7 @@ pub async fn around(
         session.gather(|_| window(span, Some(&me), -(each_side as i64), 2 * each_side + 1)).await?;
     let rank = sum(&windows, |part| part.before);
     let mut all = merged(&mut windows, span);
-    // Its score may have changed since it was located.
+    // The member's score may have changed since it was located, so it could be in a window a second time.
     all.retain(|row| row.member != *member);
     let place = all.partition_point(|row| span.order(row, &me).is_lt());
     all.insert(place, me);

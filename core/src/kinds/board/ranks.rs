@@ -58,7 +58,7 @@ pub async fn ranks(session: &Session<'_>, members: &[Bytes], reverse: bool) -> A
         .unzip();
     let elsewhere = add_up(session, &probes, reverse, |index, part| part != owners[index]).await?;
     for (rank, elsewhere) in ranks.iter_mut().flatten().zip(elsewhere) {
-        // During a move, its own part has been counted again with the others.
+        // During a move, the member's own part was counted along with the others, so it must not be added twice.
         let own = if session.manifest.moving { 0 } else { rank.before };
         rank.before = own + elsewhere.map_or(0, |elsewhere| elsewhere.before);
     }

@@ -50,7 +50,7 @@ impl ItemOp for ClaimOrder {
             let wants: Vec<u64> = claims.iter().map(|claim| claim.op.units).collect();
             return units::refill(session, part, &wants, attempt).await;
         }
-        // Units flow only to the parts that stay, so the buyer goes ahead to where they will be.
+        // A part that a move retires is given no units. So the buyer moves now, to the part that will be theirs.
         session.ship(part, Pack::Names(leaving)).await.map(|_| None)
     }
 

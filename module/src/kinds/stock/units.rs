@@ -33,7 +33,8 @@ impl Apply for Restock {
 }
 
 impl Apply for Audit {
-    /// While some node may still say "sold out", nobody may see the units that were put back.
+    /// After a release or restock, other nodes say "sold out" until their leases are revoked. Until then, nobody may
+    /// see the new units.
     const WAITS_FOR_ROUND: bool = true;
 
     fn apply(&self, store: &mut dyn Store, site: &Site) -> Result<PartReply<Account>> {
