@@ -137,7 +137,8 @@ fn the_modules_of_a_folder_form_no_cycle() {
             origins.insert((source.krate, export), origin);
         }
     }
-    for source in &sources {
+    // The simulation is test code, whose stand-in servers and network call each other as real ones do.
+    for source in sources.iter().filter(|source| !source.name().starts_with("module::simulation")) {
         for import in source.imports() {
             let import = origins.get(&(source.krate, import.clone())).unwrap_or(&import);
             let shared = source.module.iter().zip(import).take_while(|(own, other)| own == other).count();
