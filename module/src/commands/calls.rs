@@ -171,7 +171,7 @@ fn from_copy<C: Make>(
     // One call has several forms of reply, as with and without scores. The address of `render` tells them apart.
     let words: [&[u8]; 3] = [C::NAME.as_bytes(), &(render as usize).to_le_bytes(), &wire::encode(&call)];
     let name = CopyName::new(caller.db, caller.key, topic, &words);
-    holder::reply(caller.ctx, &name, max_age, resp3, || Subject::call(call.clone(), render, resp3))
+    holder::reply(caller.ctx, &name, max_age, resp3, &|| Subject::call(call.clone(), render, resp3))
 }
 
 #[inline(never)]

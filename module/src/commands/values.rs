@@ -41,7 +41,7 @@ pub fn get(caller: &Caller, args: Args) -> Result<()> {
     }
     if let Route::Copy = route(caller, Purpose::Read { may_copy: true })? {
         let name = CopyName::new(caller.db, key, Topic::Value, &[]);
-        return holder::reply(ctx, &name, max_age, false, || Subject::leased(ValueQuery));
+        return holder::reply(ctx, &name, max_age, false, &|| Subject::leased(ValueQuery));
     }
     if caller.flags.is_cluster && !rounds::may_show(ctx, key)? {
         return reply_at_home(caller, serve::value(&mut *ctx.open(key, Access::Look)));
@@ -70,7 +70,7 @@ pub fn read(caller: &Caller, mut args: Args) -> Result<()> {
         Route::Here(_) | Route::Part(..) => {
             reply_at_home(caller, serve::read(ctx, &inner::with_key(key, words), resp3)?)
         }
-        Route::Copy => holder::reply(ctx, &name, max_age, resp3, || Subject::leased(query())),
+        Route::Copy => holder::reply(ctx, &name, max_age, resp3, &|| Subject::leased(query())),
         Route::Relay(_) => {
             let request = Lease(Terms::default(), query());
             jobs::defer(ctx, &cluster::view(ctx), key, IfAlone::Finish, |relay, key| async move {

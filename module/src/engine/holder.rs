@@ -110,7 +110,7 @@ fn look_up(
     name: &CopyName,
     at: Micros,
     max_age: Option<Micros>,
-    subject: impl FnOnce() -> Subject,
+    subject: &dyn Fn() -> Subject,
 ) -> Option<Rc<Kept>> {
     let (kept, is_due) = ctx
         .engine
@@ -128,7 +128,7 @@ fn look_up(
 fn request(
     ctx: &Ctx,
     name: &CopyName,
-    subject: impl FnOnce() -> Subject,
+    subject: &dyn Fn() -> Subject,
     reader: Option<(Box<dyn Waiter>, Option<Micros>)>,
 ) {
     let key = &name.bytes[..name.key_length];
@@ -147,9 +147,9 @@ pub fn reply(
     name: &CopyName,
     max_age: Option<Micros>,
     resp3: bool,
-    subject: impl Fn() -> Subject,
+    subject: &dyn Fn() -> Subject,
 ) -> Result<()> {
-    let Some(kept) = look_up(ctx, name, ctx.now(), max_age, &subject) else {
+    let Some(kept) = look_up(ctx, name, ctx.now(), max_age, subject) else {
         ctx.engine.monitor.misses.add_locked();
         request(ctx, name, subject, Some((jobs::admit(ctx, None)?, max_age)));
         return Ok(());
@@ -179,12 +179,12 @@ pub fn peek<Q: Query>(
     max_age: Option<Micros>,
     query: &Q,
 ) -> Option<Q::Content> {
-    look_up(ctx, name, at, max_age, || Subject::leased(query.clone()))?.content.downcast_ref().cloned()
+    look_up(ctx, name, at, max_age, &|| Subject::leased(query.clone()))?.content.downcast_ref().cloned()
 }
 
 /// Asks for a copy, or for a newer one, with nobody waiting for it.
 pub fn ask_for(ctx: &Ctx, name: &CopyName, query: &impl Query) {
-    request(ctx, name, || Subject::leased(query.clone()), None);
+    request(ctx, name, &|| Subject::leased(query.clone()), None);
 }
 
 /// As [`peek`], and with no copy it asks for one.

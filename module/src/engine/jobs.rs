@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::{AbortHandle, Abortable};
+use futures_util::future::{AbortHandle, Abortable, BoxFuture};
 use hotsplit_core::wire::Reply;
 use hotsplit_core::{Error, ErrorExt, Result};
 
@@ -109,10 +109,20 @@ pub fn defer<F: Future<Output = Result<Reply>> + Send + 'static>(
         (relay(ctx, ctx.db(), view)?, Bytes::copy_from_slice(key), AbortHandle::new_pair());
     let caller = admit(ctx, (if_alone == IfAlone::Stop).then(|| Box::new(move || handle.abort()) as _))?;
     ctx.engine.monitor.relayed_calls.add();
-    let job =
-        Abortable::new(job(relay, key.clone()), abort).map(|outcome| outcome.unwrap_or(Ok(Reply::Null)));
-    spawn(ctx, Urgency::Ordinary, key, job, |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
+    let job = Abortable::new(job(relay, key.clone()).boxed(), abort);
+    reply_with(ctx, key, job, caller);
     Ok(())
+}
+
+/// It is not generic, so that it is compiled once, and not for each type of call.
+fn reply_with(
+    ctx: &Ctx,
+    key: Bytes,
+    job: Abortable<BoxFuture<'static, Result<Reply>>>,
+    caller: Box<dyn Waiter>,
+) {
+    let job = job.map(|outcome| outcome.unwrap_or(Ok(Reply::Null)));
+    spawn(ctx, Urgency::Ordinary, key, job, |reply| caller.reply(reply.unwrap_or_else(Reply::from)));
 }
 
 /// For a job that makes a plan: when it is awaited, has the engine read the slot map, unless it just has.
