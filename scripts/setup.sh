@@ -88,6 +88,7 @@ build_module() {
 }
 
 # Builds the released module, unless it is there. Its sources are a workspace of their own, and only the module is kept.
+# To save minutes, it starts from a copy of the dependencies that build_module has built, and optimises only those.
 build_released_module() {
     [[ ! -f $HOTSPLIT_RELEASED_MODULE ]] || return 0
     local built=$released_folder/libhotsplit_module.so sources=$released_folder/sources
@@ -97,9 +98,16 @@ build_released_module() {
         fail "the upgrade test needs commit $released_commit, which this clone lacks: run git fetch --unshallow," \
             "or set HOTSPLIT_RELEASED_MODULE to a build of it"
     rm -rf "$sources"
-    mkdir -p "$sources"
+    mkdir -p "$sources/target"
+    cp -a "$target/release" "$sources/target"
     git archive "$released_commit" | tar -x -C "$sources"
-    (cd "$sources" && CARGO_TARGET_DIR=$sources/target cargo build --release --locked -p hotsplit-module)
+    (
+        cd "$sources"
+        # Cargo would take the copy's builds of these two for up to date.
+        cargo clean --quiet --release --target-dir target -p hotsplit -p hotsplit-module
+        cargo build --release --locked --target-dir target -p hotsplit-module \
+            --config=profile.release.package.{hotsplit,hotsplit-module}.opt-level=0
+    )
     mv "$sources/target/release/libhotsplit_module.so" "$built"
     rm -rf "$sources"
 }
@@ -109,11 +117,6 @@ build_program() {
     set_up
     build_module
     cargo build --release -p hotsplit-tests --bin "$1"
-}
-
-# Builds $target/debug/cluster, from the same dependencies as the tests.
-build_launcher() {
-    cargo build --workspace --bin cluster
 }
 
 run_e2e_tests() {
