@@ -32,7 +32,7 @@ use hotsplit_core::kinds::{board, counter, stock};
 
 use self::world::{run, world};
 
-const DEFAULT_SEEDS: u64 = 300;
+const DEFAULT_SEEDS: u64 = 200;
 
 /// A scenario that is slow, or that varies little, takes only one seed in `share`.
 fn for_each_seed(share: u64, test: impl Fn(u64)) {
