@@ -189,14 +189,16 @@ pub async fn merge_queues_no_deletion() {
     join(app::write("merge"), watch).await.0.unwrap();
 }
 
-/// A stock's creation meets another key, which is deleted at that moment.
+/// Another key takes a stock's name in the middle of its creation, and is deleted at once.
 pub async fn create_during_deletion() {
-    app::write("incrby 1").await.unwrap();
-    let delete = async {
-        sleep(below(3 * MS)).await;
-        app::plain("DEL", KEY, "").await.unwrap();
+    let come_and_go = async {
+        sleep(below(4 * MS)).await;
+        // If the stock is there first, this is refused. So only the other key is ever deleted.
+        if app::plain("INCRBY", KEY, "1").await.is_ok() {
+            app::plain("DEL", KEY, "").await.unwrap();
+        }
     };
-    if join(app::write("stock 5"), delete).await.0.is_ok() {
+    if fair(join(app::write("stock 5"), come_and_go).await.0).is_ok() {
         assert_eq!(words(app::read("count").await.unwrap()), ["5"]);
     }
 }
