@@ -119,6 +119,7 @@ build_program() {
     cargo build --release -p hotsplit-tests --bin "$1"
 }
 
+# Runs all of them, or those whose names contain one of the arguments.
 run_e2e_tests() {
-    cargo test --workspace --test e2e -- --test-threads 6
+    cargo test --workspace --test e2e -- --test-threads 6 "$@"
 }
