@@ -72,7 +72,7 @@ fn the_servers_own_rules_hold_for_what_a_node_asks_of_itself() {
 fn no_other_node_builds_on_a_step_that_a_crash_can_take_back() {
     let mut cluster = configured("appendonly yes\nappendfsync always");
     let mut cli = cluster.cli();
-    cli.ok("HOTSPLIT.STOCK s 2 PARTS 2");
+    cli.ok("HOTSPLIT.STOCK s 2 LIMIT 2 PARTS 2");
     let parts = cli.sub_keys("s");
     let (home, giver) = (cluster.owner("s"), cluster.owner(&parts[1]));
     let at_home = |buyer: &String| hotsplit::placement::row_of_member(buyer.as_bytes(), 2) == 0;
@@ -81,14 +81,17 @@ fn no_other_node_builds_on_a_step_that_a_crash_can_take_back() {
 
     // The giver's relay moves its own unit to home, and the giver dies before its AOF has that.
     cluster[giver].ok("DEBUG AOF-FLUSH-SLEEP 30000000");
-    Wire::abandon(cluster[giver].port, &words(&format!("HOTSPLIT.ANY CLAIM s {buyer} o UNITS 2")));
+    let claim = format!("HOTSPLIT.ANY CLAIM s {buyer} o UNITS 2");
+    Wire::abandon(cluster[giver].port, &words(&claim));
     std::thread::sleep(hotsplit_tests::ms(1000));
     let sold = cluster[home].say(&format!("HOTSPLIT.CLAIMED {} {buyer}", parts[0]));
     cluster[giver].kill();
     cluster[giver].restart();
     cluster.settle();
     assert_eq!(sold, "0");
-    cluster.cli().expect("HOTSPLIT.COUNT s => 2");
+    cluster[giver]
+        .cli()
+        .expect(&format!("HOTSPLIT.ANY COUNT s => 2\n {claim} => GRANTED\n HOTSPLIT.ANY COUNT s => 0"));
 }
 
 #[test]
